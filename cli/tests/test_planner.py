@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from hub.tests.fleets import fleet_of
 from muster_cli.plan import snapshot
 from muster_cli.plan.applying import applied, identity
 from muster_cli.plan.hub_templates import COVERAGE, last_good_versions
@@ -19,7 +20,6 @@ from muster_common.templates.renderer import Renderer
 from muster_hub.placement import status
 from muster_hub.placement.paging import paginate
 from muster_hub.placement.scheduling import Misconfigured, schedule
-from muster_hub.propagation.fleet import Fleet
 from muster_hub.templates.rendering import Failure, Success, assemble, context_of, templated_definitions
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -253,7 +253,7 @@ class IncrementalHub:
     """Takes in one object at a time, revisits only what Fleet.observe names, and renders each replica on its own."""
 
     def __init__(self):
-        self.fleet, self.models, self.replicas, self.objects = Fleet(), {}, {}, {}
+        self.fleet, self.models, self.replicas, self.objects = fleet_of(), {}, {}, {}
 
     async def become(self, objects):
         self.objects, dirty = {identity(one): one for one in objects}, set()

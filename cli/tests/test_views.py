@@ -1,10 +1,9 @@
 import pytest
 
-from hub.tests.fleets import CLUSTERS, binding, cluster, decided, placement, policy_set, root
+from hub.tests.fleets import CLUSTERS, binding, cluster, decided, fleet_of, placement, policy_set, root
 from muster_cli.output import serialised
 from muster_cli.views import compliance, explanation
 from muster_common.api.policy import Policy
-from muster_hub.propagation.fleet import Fleet
 
 AB = decided("ab", "ab")
 
@@ -84,5 +83,7 @@ WHY = {
 
 @pytest.mark.parametrize(("objects", "sentence"), WHY.values(), ids=list(WHY))
 def test_explanations(objects, sentence):
-    result = explanation.explain(root(), ["a"], Fleet([root(), *CLUSTERS, *objects]), {}, lambda *_: "It is tainted.")
+    result = explanation.explain(
+        root(), ["a"], fleet_of([root(), *CLUSTERS, *objects]), {}, lambda *_: "It is tainted."
+    )
     assert sentence in explanation.render(result).plain

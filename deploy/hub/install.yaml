@@ -1537,6 +1537,10 @@ spec:
       name: Excluded
       priority: 1
       type: integer
+    - jsonPath: .status.rollout.phase
+      name: Rollout
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -1656,10 +1660,283 @@ spec:
                 - enforce
                 - Enforce
                 type: string
+              removalBudget:
+                description: Removals that would prune wait for approval once they are over both limits.
+                properties:
+                  clusters:
+                    description: A number of clusters. By default 10.
+                    minimum: 0
+                    type: integer
+                  percent:
+                    description: A share of the clusters where it prunes. By default 30.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  window:
+                    description: How long a removal counts. By default 5m.
+                    pattern: ^(0|([0-9]{1,5}[hms]){1,3})$
+                    type: string
+                type: object
+              rolloutStrategy:
+                description: How an edit reaches the clusters. Settings go in the block that is named for the type, or beside
+                  `type`.
+                properties:
+                  all:
+                    description: The size and pace of the waves, and what counts as too many failures.
+                    properties:
+                      mandatoryDecisionGroups:
+                        description: The canaries. They go first, in this order, and none of them may fail.
+                        items:
+                          description: A decision group of the policy's Placement.
+                          properties:
+                            groupIndex:
+                              description: Its index, which counts only if there is no name.
+                              minimum: 0
+                              type: integer
+                            groupName:
+                              description: Its name.
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give groupName or groupIndex
+                            rule: has(self.groupName) || has(self.groupIndex)
+                        maxItems: 100
+                        type: array
+                      maxConcurrency:
+                        description: 'The most clusters in a wave: a number, or a percentage of all. By default one for Progressive,
+                          and a whole group for ProgressivePerGroup.'
+                        maximum: 999999999
+                        minimum: 1
+                        pattern: ^((100|[1-9][0-9]?)%|[1-9][0-9]{0,8})$
+                        x-kubernetes-int-or-string: true
+                      maxFailures:
+                        description: 'How many clusters may fail: a number, or a percentage. ProgressivePerGroup counts by
+                          group.'
+                        maximum: 999999999
+                        minimum: 0
+                        pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                        x-kubernetes-int-or-string: true
+                      minSuccessTime:
+                        description: How long a wave must stay Compliant before the next, such as 10m.
+                        pattern: ^(0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                      onFailure:
+                        description: Leave the updated clusters as they are, or return them to the last good revision.
+                        enum:
+                        - Halt
+                        - Rollback
+                        type: string
+                      progressDeadline:
+                        description: How long a cluster has to become Compliant. With None, a violation is a failure, and
+                          a silent cluster is waited for.
+                        pattern: ^(None|0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                    type: object
+                  mandatoryDecisionGroups:
+                    description: The canaries. They go first, in this order, and none of them may fail.
+                    items:
+                      description: A decision group of the policy's Placement.
+                      properties:
+                        groupIndex:
+                          description: Its index, which counts only if there is no name.
+                          minimum: 0
+                          type: integer
+                        groupName:
+                          description: Its name.
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give groupName or groupIndex
+                        rule: has(self.groupName) || has(self.groupIndex)
+                    maxItems: 100
+                    type: array
+                  maxConcurrency:
+                    description: 'The most clusters in a wave: a number, or a percentage of all. By default one for Progressive,
+                      and a whole group for ProgressivePerGroup.'
+                    maximum: 999999999
+                    minimum: 1
+                    pattern: ^((100|[1-9][0-9]?)%|[1-9][0-9]{0,8})$
+                    x-kubernetes-int-or-string: true
+                  maxFailures:
+                    description: 'How many clusters may fail: a number, or a percentage. ProgressivePerGroup counts by group.'
+                    maximum: 999999999
+                    minimum: 0
+                    pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                    x-kubernetes-int-or-string: true
+                  minSuccessTime:
+                    description: How long a wave must stay Compliant before the next, such as 10m.
+                    pattern: ^(0|([0-9]{1,5}[hms]){1,3})$
+                    type: string
+                  onFailure:
+                    description: Leave the updated clusters as they are, or return them to the last good revision.
+                    enum:
+                    - Halt
+                    - Rollback
+                    type: string
+                  progressDeadline:
+                    description: How long a cluster has to become Compliant. With None, a violation is a failure, and a silent
+                      cluster is waited for.
+                    pattern: ^(None|0|([0-9]{1,5}[hms]){1,3})$
+                    type: string
+                  progressive:
+                    description: The size and pace of the waves, and what counts as too many failures.
+                    properties:
+                      mandatoryDecisionGroups:
+                        description: The canaries. They go first, in this order, and none of them may fail.
+                        items:
+                          description: A decision group of the policy's Placement.
+                          properties:
+                            groupIndex:
+                              description: Its index, which counts only if there is no name.
+                              minimum: 0
+                              type: integer
+                            groupName:
+                              description: Its name.
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give groupName or groupIndex
+                            rule: has(self.groupName) || has(self.groupIndex)
+                        maxItems: 100
+                        type: array
+                      maxConcurrency:
+                        description: 'The most clusters in a wave: a number, or a percentage of all. By default one for Progressive,
+                          and a whole group for ProgressivePerGroup.'
+                        maximum: 999999999
+                        minimum: 1
+                        pattern: ^((100|[1-9][0-9]?)%|[1-9][0-9]{0,8})$
+                        x-kubernetes-int-or-string: true
+                      maxFailures:
+                        description: 'How many clusters may fail: a number, or a percentage. ProgressivePerGroup counts by
+                          group.'
+                        maximum: 999999999
+                        minimum: 0
+                        pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                        x-kubernetes-int-or-string: true
+                      minSuccessTime:
+                        description: How long a wave must stay Compliant before the next, such as 10m.
+                        pattern: ^(0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                      onFailure:
+                        description: Leave the updated clusters as they are, or return them to the last good revision.
+                        enum:
+                        - Halt
+                        - Rollback
+                        type: string
+                      progressDeadline:
+                        description: How long a cluster has to become Compliant. With None, a violation is a failure, and
+                          a silent cluster is waited for.
+                        pattern: ^(None|0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                    type: object
+                  progressivePerGroup:
+                    description: The size and pace of the waves, and what counts as too many failures.
+                    properties:
+                      mandatoryDecisionGroups:
+                        description: The canaries. They go first, in this order, and none of them may fail.
+                        items:
+                          description: A decision group of the policy's Placement.
+                          properties:
+                            groupIndex:
+                              description: Its index, which counts only if there is no name.
+                              minimum: 0
+                              type: integer
+                            groupName:
+                              description: Its name.
+                              type: string
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give groupName or groupIndex
+                            rule: has(self.groupName) || has(self.groupIndex)
+                        maxItems: 100
+                        type: array
+                      maxConcurrency:
+                        description: 'The most clusters in a wave: a number, or a percentage of all. By default one for Progressive,
+                          and a whole group for ProgressivePerGroup.'
+                        maximum: 999999999
+                        minimum: 1
+                        pattern: ^((100|[1-9][0-9]?)%|[1-9][0-9]{0,8})$
+                        x-kubernetes-int-or-string: true
+                      maxFailures:
+                        description: 'How many clusters may fail: a number, or a percentage. ProgressivePerGroup counts by
+                          group.'
+                        maximum: 999999999
+                        minimum: 0
+                        pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                        x-kubernetes-int-or-string: true
+                      minSuccessTime:
+                        description: How long a wave must stay Compliant before the next, such as 10m.
+                        pattern: ^(0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                      onFailure:
+                        description: Leave the updated clusters as they are, or return them to the last good revision.
+                        enum:
+                        - Halt
+                        - Rollback
+                        type: string
+                      progressDeadline:
+                        description: How long a cluster has to become Compliant. With None, a violation is a failure, and
+                          a silent cluster is waited for.
+                        pattern: ^(None|0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                    type: object
+                  type:
+                    description: To every cluster at once, some clusters at a time, or a decision group at a time.
+                    enum:
+                    - All
+                    - Progressive
+                    - ProgressivePerGroup
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: 'the block `all` needs type: All'
+                  rule: '!has(self.all) || (has(self.type) ? self.type : ''All'') == ''All'''
+                - message: 'the block `progressive` needs type: Progressive'
+                  rule: '!has(self.progressive) || (has(self.type) ? self.type : ''All'') == ''Progressive'''
+                - message: 'the block `progressivePerGroup` needs type: ProgressivePerGroup'
+                  rule: '!has(self.progressivePerGroup) || (has(self.type) ? self.type : ''All'') == ''ProgressivePerGroup'''
+                - message: type All has one wave; set type to Progressive or ProgressivePerGroup
+                  rule: '(has(self.type) ? self.type : ''All'') != ''All'' || !(has(self.maxConcurrency) || has(self.mandatoryDecisionGroups)
+                    || has(self.all) && (has(self.all.maxConcurrency) || has(self.all.mandatoryDecisionGroups)))'
             type: object
           status:
             description: A root sums up its clusters; a replica holds one cluster's report.
             properties:
+              brake:
+                description: Removals that prune. The hub makes one only after it has listed it here as released.
+                properties:
+                  approval:
+                    description: The value of muster.dev/approve-removal that approves exactly these.
+                    type: string
+                  held:
+                    description: The clusters that keep the policy until their removal is approved.
+                    items:
+                      type: string
+                    type: array
+                  heldSince:
+                    description: When the first of them was held.
+                    format: date-time
+                    type: string
+                  released:
+                    description: Recent removals, which count against the budget.
+                    items:
+                      description: Removals that the brake let through.
+                      properties:
+                        at:
+                          description: When.
+                          format: date-time
+                          type: string
+                        clusters:
+                          description: The clusters.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - at
+                      - clusters
+                      type: object
+                    type: array
+                type: object
               compliant:
                 description: The overall verdict. Absent while it is unknown.
                 enum:
@@ -1668,7 +1945,7 @@ spec:
                 - NonCompliant
                 type: string
               conditions:
-                description: Compliant; on a root also Propagated.
+                description: Compliant; on a root also Propagated and RolledOut.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -1773,6 +2050,100 @@ spec:
               revision:
                 description: 'Replica: the muster.dev/revision that this status describes.'
                 type: string
+              rollout:
+                description: The progress of the latest edit. The hub delivers by this record, and resumes from it after a
+                  restart.
+                properties:
+                  clusters:
+                    description: How many clusters it is to reach.
+                    type: integer
+                  failures:
+                    description: The clusters that failed.
+                    items:
+                      description: A cluster on which the revision failed.
+                      properties:
+                        cluster:
+                          description: The cluster.
+                          type: string
+                        message:
+                          description: What it reported. Only the first few failures have one.
+                          type: string
+                        reason:
+                          description: It reported a violation, or no verdict in time.
+                          enum:
+                          - NonCompliant
+                          - TimedOut
+                          type: string
+                      required:
+                      - cluster
+                      - reason
+                      type: object
+                    type: array
+                  lastGood:
+                    description: The last one that completed. Clusters that are not listed here have it.
+                    type: string
+                  message:
+                    description: What it waits for, or why it stopped.
+                    type: string
+                  phase:
+                    description: Progressing, Paused, Blocked, Halted, RolledBack or Complete.
+                    enum:
+                    - Progressing
+                    - Paused
+                    - Blocked
+                    - Halted
+                    - RolledBack
+                    - Complete
+                    type: string
+                  retry:
+                    description: The last request for another try that the hub has seen.
+                    type: string
+                  revision:
+                    description: The revision that is being rolled out.
+                    type: string
+                  superseded:
+                    description: Clusters on neither this revision nor the last good one.
+                    items:
+                      description: Clusters that an unfinished rollout had reached when the policy was edited again.
+                      properties:
+                        clusters:
+                          description: The clusters.
+                          items:
+                            type: string
+                          type: array
+                        revision:
+                          description: The revision that they stay on until their wave comes.
+                          type: string
+                      required:
+                      - revision
+                      - clusters
+                      type: object
+                    type: array
+                  updated:
+                    description: The clusters that have been given the revision, until it completes.
+                    items:
+                      type: string
+                    type: array
+                  wave:
+                    description: The number of the latest wave, from 1.
+                    type: integer
+                  waveClusters:
+                    description: The clusters of that wave.
+                    items:
+                      type: string
+                    type: array
+                  waveStartedAt:
+                    description: When that wave began.
+                    format: date-time
+                    type: string
+                  waveSucceededAt:
+                    description: Since when all has been well.
+                    format: date-time
+                    type: string
+                required:
+                - revision
+                - phase
+                type: object
               status:
                 description: 'Root: the state on each cluster.'
                 items:
@@ -1792,11 +2163,14 @@ spec:
                       - NonCompliant
                       - Unknown
                       type: string
+                    informOnly:
+                      description: An exclusion keeps the policy from being enforced here.
+                      type: boolean
                     message:
                       description: More about the reason.
                       type: string
                     reason:
-                      description: Why the state is Unknown, such as Excluded, NotReported or Stale.
+                      description: Why the state is Unknown, such as Excluded, Stale or PreviousRevision.
                       type: string
                     remainingBindings:
                       description: The bindings that override an exclusion.
@@ -2124,9 +2498,10 @@ spec:
                 description: What the set is for.
                 type: string
               exclusions:
-                description: Short-term exceptions, at most one for each member.
+                description: Short-term exceptions. Those of one member must differ in mode, expiry or owner.
                 items:
-                  description: Keeps one member off some clusters, unless another binding places it there.
+                  description: Keeps one member off some clusters, or from enforcing there, unless another binding places
+                    it there.
                   properties:
                     clusterNames:
                       description: The clusters.
@@ -2135,6 +2510,19 @@ spec:
                         type: string
                       minItems: 1
                       type: array
+                    expires:
+                      description: When it ends by itself, such as 2030-01-31T12:00:00Z.
+                      format: date-time
+                      type: string
+                    mode:
+                      description: Remove the policy, which may prune (the default), or keep it and only Inform.
+                      enum:
+                      - Remove
+                      - Inform
+                      type: string
+                    owner:
+                      description: Who answers for it.
+                      type: string
                     policyName:
                       description: The member.
                       minLength: 1
@@ -2202,7 +2590,7 @@ spec:
                   type: object
                 type: array
               exclusions:
-                description: The exclusions, sorted.
+                description: The exclusions in force, sorted.
                 items:
                   description: The clusters that one member is excluded from.
                   properties:
@@ -2211,6 +2599,50 @@ spec:
                       items:
                         type: string
                       type: array
+                    expires:
+                      description: When the exclusion ends.
+                      format: date-time
+                      type: string
+                    mode:
+                      description: Inform, if the member stays and is not enforced.
+                      enum:
+                      - Remove
+                      - Inform
+                      type: string
+                    owner:
+                      description: Who answers for it.
+                      type: string
+                    policyName:
+                      description: The member.
+                      type: string
+                  required:
+                  - policyName
+                  - clusters
+                  type: object
+                type: array
+              expiredExclusions:
+                description: Those that have ended, and can be deleted.
+                items:
+                  description: The clusters that one member is excluded from.
+                  properties:
+                    clusters:
+                      description: The clusters.
+                      items:
+                        type: string
+                      type: array
+                    expires:
+                      description: When the exclusion ends.
+                      format: date-time
+                      type: string
+                    mode:
+                      description: Inform, if the member stays and is not enforced.
+                      enum:
+                      - Remove
+                      - Inform
+                      type: string
+                    owner:
+                      description: Who answers for it.
+                      type: string
                     policyName:
                       description: The member.
                       type: string
@@ -2516,6 +2948,15 @@ rules:
   - policysets/status
   verbs:
   - patch
+- apiGroups:
+  - apps
+  resources:
+  - controllerrevisions
+  verbs:
+  - list
+  - watch
+  - create
+  - delete
 - apiGroups:
   - ''
   resources:
@@ -3320,11 +3761,16 @@ spec:
   variables:
   - expression: 'object.spec.policies.map(p, type(p) == map && size(p) == 1 ? p.name : p)'
     name: members
-  - expression: object.spec.?exclusions.orValue([]).map(e, e.policyName)
+  - expression: object.spec.?exclusions.orValue([])
+    name: exclusions
+  - expression: variables.exclusions.map(e, e.policyName)
     name: excluded
+  - expression: variables.exclusions.map(e, [string(e.policyName), string(e.?mode.orValue('Remove')), string(e.?expires.orValue('')),
+      string(e.?owner.orValue(''))])
+    name: terms
   - expression: variables.excluded.filter(name, !(name in variables.members))
     name: strangers
-  - expression: variables.excluded.filter(name, size(variables.excluded.filter(n, n == name)) > 1)
+  - expression: variables.terms.filter(a, size(variables.terms.filter(b, a == b)) > 1).map(a, a[0])
     name: repeated
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -3511,6 +3957,32 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
+  name: muster-hub-revisions
+  labels:
+    app.kubernetes.io/part-of: muster
+spec:
+  failurePolicy: Fail
+  matchConditions:
+  - name: by-the-hub
+    expression: request.userInfo.username == 'system:serviceaccount:muster-hub:muster-hub'
+  matchConstraints:
+    resourceRules:
+    - apiGroups:
+      - apps
+      apiVersions:
+      - '*'
+      resources:
+      - controllerrevisions
+      operations:
+      - CREATE
+      - DELETE
+  validations:
+  - expression: '[object, oldObject].all(o, o == null || o.metadata.?labels[?''muster.dev/policy''].hasValue())'
+    message: the hub may write only the ControllerRevisions of Policies
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
   name: muster-hub-requests
   labels:
     app.kubernetes.io/part-of: muster
@@ -3644,6 +4116,17 @@ metadata:
     app.kubernetes.io/part-of: muster
 spec:
   policyName: muster-hub-cluster-roles
+  validationActions:
+  - Deny
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: muster-hub-revisions
+  labels:
+    app.kubernetes.io/part-of: muster
+spec:
+  policyName: muster-hub-revisions
   validationActions:
   - Deny
 ---

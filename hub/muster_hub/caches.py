@@ -10,6 +10,7 @@ from muster_common.api.placement import AddOnPlacementScore, Placement, Placemen
 from muster_common.api.policy import Policy
 from muster_common.api.policy_set import PolicySet
 from muster_common.api.requests import CSRS
+from muster_common.api.revision import StoredRevision
 from muster_common.kube import Client, Informer, KubeError
 from muster_common.objects import LEASES, NAMESPACES, SERVICE_ACCOUNTS, Key, Object
 from muster_common.service import run_all
@@ -36,6 +37,7 @@ class Caches:
 
         # Roots and replicas share one watch, so that we see their changes in the order in which they happened.
         self.policies = Informer(client, Policy.resource, _read_policy)
+        self.revisions = Informer(client, StoredRevision.resource, StoredRevision.read, labels=names.REVISION_OF)
         self.policy_sets = follow(PolicySet)
         self.bindings = follow(PlacementBinding)
         self.placements = follow(Placement)
@@ -77,7 +79,13 @@ class Caches:
             self.decisions,
             self.rules,
         ]
-        self.propagation_inputs = [self.policies, *self.routing, self.clusters, self.cluster_namespaces]
+        self.propagation_inputs: list[Informer[Any]] = [
+            self.policies,
+            self.revisions,
+            *self.routing,
+            self.clusters,
+            self.cluster_namespaces,
+        ]
         placement_inputs: list[Informer[Any]] = [self.scores, self.cluster_sets, self.set_bindings]
         self._all = list(dict.fromkeys([*self.propagation_inputs, *self.membership_inputs, *placement_inputs]))
 

@@ -1,4 +1,4 @@
-"""The hub's metrics, under Open Cluster Management's names, which dashboards and alerts already use."""
+"""The hub's metrics. Those that Open Cluster Management has keep its names, which dashboards and alerts use."""
 
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from prometheus_client import Counter, Histogram
 
 from muster_common.api.policy import Policy
+from muster_common.api.policy_set import PolicySet
 from muster_common.metrics import Sample, ScrapedGauge, compliance_value
 from muster_common.objects import Key
 
@@ -36,3 +37,42 @@ def governance_info(roots: Mapping[Key, Policy]) -> ScrapedGauge:
         ("type", "policy", "policy_namespace", "cluster_namespace"),
         samples,
     )
+
+
+def safe_change(roots: Mapping[Key, Policy], sets: Mapping[Key, PolicySet]) -> list[ScrapedGauge]:
+    def phases() -> Iterator[Sample]:
+        for (namespace, name), root in list(roots.items()):
+            if root.status.rollout:
+                yield (name, namespace, root.status.rollout.phase), 1
+
+    def progress() -> Iterator[Sample]:
+        for (namespace, name), root in list(roots.items()):
+            if (rollout := root.status.rollout) and rollout.phase != "Complete":
+                yield (name, namespace, "all"), rollout.clusters
+                yield (name, namespace, "updated"), len(rollout.updated)
+                yield (name, namespace, "failed"), len(rollout.failures)
+
+    def held() -> Iterator[Sample]:
+        for (namespace, name), root in list(roots.items()):
+            if root.status.brake and root.status.brake.held:
+                yield (name, namespace), len(root.status.brake.held)
+
+    def exclusions() -> Iterator[Sample]:
+        for (namespace, name), policy_set in list(sets.items()):
+            for state, entries in (
+                ("expiring", [e for e in policy_set.status.exclusions if e.expires]),
+                ("open_ended", [e for e in policy_set.status.exclusions if not e.expires]),
+                ("expired", policy_set.status.expired_exclusions),
+            ):
+                if entries:
+                    yield (name, namespace, state), len(entries)
+
+    policy = ("policy", "policy_namespace")
+    return [
+        ScrapedGauge("muster_rollout_phase", "1 for the phase that a rollout is in.", (*policy, "phase"), phases),
+        ScrapedGauge("muster_rollout_clusters", "Clusters of an unfinished rollout.", (*policy, "state"), progress),
+        ScrapedGauge("muster_removals_held", "Clusters whose removal awaits approval.", policy, held),
+        ScrapedGauge(
+            "muster_exclusions", "Exclusions of a set.", ("policy_set", "policy_namespace", "state"), exclusions
+        ),
+    ]

@@ -1,5 +1,7 @@
 """Short ways to write the objects that propagation reads. All are in the namespace `team`."""
 
+from datetime import UTC, datetime
+
 from muster_common.api import names
 from muster_common.api.binding import PlacementBinding
 from muster_common.api.cluster import ManagedCluster
@@ -7,8 +9,14 @@ from muster_common.api.placement import Placement, PlacementDecision, PlacementR
 from muster_common.api.policy import Policy
 from muster_common.api.policy_set import PolicySet
 from muster_common.objects import Key
+from muster_hub.propagation.fleet import Fleet
 
 P = Key("team", "p")
+NOW = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def fleet_of(objects=()):
+    return Fleet(objects, now=NOW)
 
 
 def metadata(name, **more):

@@ -2,10 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hub.tests.fleets import CLUSTERS, P, binding, cluster, decided, page, placement, policy_set, root, rule
+from hub.tests.fleets import CLUSTERS, P, binding, cluster, decided, fleet_of, page, placement, policy_set, root, rule
 from muster_common.api import names
 from muster_common.objects import Key
-from muster_hub.propagation.fleet import Fleet
 from muster_hub.propagation.replica import Replica, ReplicaKey, content_of, is_replica
 
 AB, BC = decided("ab", "ab"), decided("bc", "bc")
@@ -52,7 +51,7 @@ WHO_GETS_IT = {  # the other objects; the action on each cluster that gets a rep
 
 @pytest.mark.parametrize(("objects", "actions"), WHO_GETS_IT.values(), ids=list(WHO_GETS_IT))
 def test_who_gets_a_replica(objects, actions):
-    fleet = Fleet([root(remediationAction="inform"), *CLUSTERS, *objects])
+    fleet = fleet_of([root(remediationAction="inform"), *CLUSTERS, *objects])
     wanted = {name: fleet.wanted(ReplicaKey(P, name)) for name in "abcz"}
     assert {name: content.spec["remediationAction"] for name, content in wanted.items() if content} == actions
 
@@ -79,7 +78,7 @@ def test_who_gets_a_replica(objects, actions):
     ids=["decided", "decided on nobody", "deleted", "not scheduled yet", "a page is missing", "invalid reference"],
 )
 def test_an_empty_list_of_clusters_is_not_always_an_answer(objects, question):
-    fleet = Fleet(objects)
+    fleet = fleet_of(objects)
     assert [fleet.open_question(route) for route in fleet.routes(P)] == [question]
 
 
@@ -156,7 +155,7 @@ def test_tampering_is_seen(tamper):
 def test_an_event_touches_only_what_it_changes():
     many = [f"c{n}" for n in range(100)]
     first, members = page("all-1", "all", many), policy_set("set", "p", "q")
-    fleet = Fleet([root("p"), root("q"), placement("all"), first, members, binding("x", "all", "set")])
+    fleet = fleet_of([root("p"), root("q"), placement("all"), first, members, binding("x", "all", "set")])
 
     def touched(old, new):
         return {(key.root.name, key.cluster) for key in fleet.observe(old, new).replicas}
@@ -211,13 +210,13 @@ HISTORIES = st.fixed_dictionaries(
 @given(HISTORIES, st.randoms(use_true_random=True))
 def test_any_order_of_the_same_events_ends_in_the_same_replicas(histories, random):
     """As in the controller, only the replicas that an event is said to touch are worked out again."""
-    from_scratch = Fleet(history[-1] for history in histories.values() if history[-1])
+    from_scratch = fleet_of(history[-1] for history in histories.values() if history[-1])
     keys = [ReplicaKey(Key("team", policy), name) for policy in "pq" for name in "abc"]
     for _ in range(4):
         order = [name for name, history in histories.items() for _ in history]
         random.shuffle(order)
         remaining = {name: iter(history) for name, history in histories.items()}
-        fleet, current, replicas = Fleet(), {}, {}
+        fleet, current, replicas = fleet_of(), {}, {}
         for name in order:
             old, current[name] = current.get(name), next(remaining[name])
             replicas |= {key: fleet.wanted(key) for key in fleet.observe(old, current[name]).replicas}

@@ -3,10 +3,9 @@ from datetime import UTC, datetime, timedelta
 import orjson
 import pytest
 
-from hub.tests.fleets import CLUSTERS, binding, cluster, decided, placement, policy_set, root
+from hub.tests.fleets import CLUSTERS, binding, cluster, decided, fleet_of, placement, policy_set, root
 from muster_common.api.base import Metadata, find_condition
 from muster_common.api.cluster import LAST_SEEN
-from muster_hub.propagation.fleet import Fleet
 from muster_hub.propagation.outcome import Delivered, RemovalHeld, Undelivered
 from muster_hub.propagation.replica import Replica, ReplicaKey
 from muster_hub.status.policy_set import set_status
@@ -20,7 +19,7 @@ OK, BAD, WAIT = "Compliant", "NonCompliant", "Pending"
 
 def rolled_up(policy, objects, reports, *, outcomes=None, now=NOW, heard="never"):
     """`reports` is a verdict or a status for each cluster that has reported."""
-    fleet = Fleet([policy, *objects])
+    fleet = fleet_of([policy, *objects])
     wanted = {name: content for name in fleet.members if (content := fleet.wanted(ReplicaKey(policy.key, name)))}
 
     def replica_on(name):
@@ -160,7 +159,7 @@ def test_an_undecided_placement_may_hold_more_clusters(report, verdict):
     objects = [*DIRECT, placement("new"), binding("y", "new", "p", "set"), binding("z", "ab", "set")]
     group = policy_set("set", "p")
     status = rolled_up(root(), objects, {"a": OK, "b": report})
-    of_set = set_status(group, Fleet([group, root(status=status), *objects]), now=NOW)
+    of_set = set_status(group, fleet_of([group, root(status=status), *objects]), now=NOW)
     assert status.compliant == of_set.compliant == verdict
 
 
@@ -197,7 +196,7 @@ SETS = {  # members p and q, where q is excluded; verdict, ratio, message
 @pytest.mark.parametrize(("members", "excluded", "verdict", "ratio", "message"), SETS.values(), ids=list(SETS))
 def test_set_roll_up(members, excluded, verdict, ratio, message):
     group = policy_set("set", "p", "q", q=excluded)
-    status = set_status(group, Fleet([group, *members, *CLUSTERS, *AB, binding("x", "ab", "set")]), now=NOW)
+    status = set_status(group, fleet_of([group, *members, *CLUSTERS, *AB, binding("x", "ab", "set")]), now=NOW)
     assert (status.compliant, status.summary.ratio, status.status_message) == (verdict, ratio, message)
     assert [(entry.placement_binding, entry.placement) for entry in status.placement] == [("x", "ab")]
     assert [(e.policy_name, e.clusters) for e in status.exclusions] == ([("q", list(excluded))] if excluded else [])
@@ -207,11 +206,11 @@ def test_set_roll_up(members, excluded, verdict, ratio, message):
 def test_a_set_does_not_vouch_for_a_member_in_doubt(doubt):
     group, q = policy_set("set", "p", "q"), member("q", a=OK, b=OK)
     members = {"unreadable": [q], "never read": [], "blind": [root("q", status=blind_status(q, "down", now=NOW))]}
-    fleet = Fleet([group, GOOD_P, *members[doubt], *CLUSTERS, *AB, binding("x", "ab", "set")])
+    fleet = fleet_of([group, GOOD_P, *members[doubt], *CLUSTERS, *AB, binding("x", "ab", "set")])
     status = set_status(group, fleet, unreadable=[] if doubt == "blind" else [q.key], now=NOW)
     assert (status.compliant, status.status_message) == (None, f"{SILENT}: q")
 
 
 def test_an_empty_set_has_no_verdict():
-    status = set_status(policy_set("set"), Fleet(), now=NOW)
+    status = set_status(policy_set("set"), fleet_of(), now=NOW)
     assert (status.compliant, status.status_message) == (None, "")

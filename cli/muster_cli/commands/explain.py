@@ -65,7 +65,8 @@ async def _explain(client: Client, key: Key, only: list[str]) -> explanation.Exp
             *await list_kind(client, PlacementDecision, key.namespace),
             *await list_kind(client, PolicySet, key.namespace),
             *await list_kind(client, PlacementBinding, key.namespace),
-        ]
+        ],
+        now=clock.now(),
     )
     sets = await list_kind(client, ManagedClusterSet)
     set_bindings = await list_kind(client, ManagedClusterSetBinding, key.namespace)

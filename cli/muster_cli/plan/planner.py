@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Mapping, Sequence, Set
 from dataclasses import replace
 from datetime import datetime
 
-from muster_cli.plan import hazards
 from muster_cli.plan.applying import Identity, identity
 from muster_cli.plan.hub_templates import Replica, Shelf, Templated, has_hub_templates, last_good_versions, may_read
 from muster_cli.plan.model import Outcome, Plan
@@ -15,6 +14,7 @@ from muster_common.api import names
 from muster_common.api.policy import Policy
 from muster_common.objects import Key, Object, annotations_of, labels_of
 from muster_common.wording import some_of
+from muster_hub.propagation import hazards
 from muster_hub.propagation.replica import Content, ReplicaKey
 
 _HIDDEN_CHANGE = "A redacted value changes."
@@ -121,7 +121,7 @@ class _Comparison:
         for fleet in fleets:
             traits: list[Set[str]] = [fleet.members, fleet.emptying]
             for route in fleet.routes(root):
-                traits += fleet.listed(route.placement), route.excluded
+                traits += fleet.listed(route.placement), route.excluded, route.informed
             for trait in traits:
                 groups = [part for group in groups for part in (group.intersection(trait), group.difference(trait))]
                 groups = [group for group in groups if group]

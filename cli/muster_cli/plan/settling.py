@@ -60,7 +60,8 @@ class SettledHub:
                 *self._placements.values(),
                 *self._rules.values(),
                 *(decision for decisions in self._decisions.values() for decision in decisions),
-            ]
+            ],
+            now=now,
         )
 
     def _read(self, which: Identity, obj: Object) -> None:

@@ -17,6 +17,7 @@ POLICY_TYPE = f"{POLICY_GROUP}/policy-type"
 PLACEMENT = f"{CLUSTER_GROUP}/placement"
 CLUSTER_SET = f"{CLUSTER_GROUP}/clusterset"
 MANAGED_CLUSTER = "open-cluster-management.io/cluster-name"
+REVISION_OF = "muster.dev/policy"
 
 # Annotations.
 REVISION = "muster.dev/revision"
@@ -26,6 +27,22 @@ TEMPLATE_ENGINE = "muster.dev/template-engine"
 LAST_GOOD = "muster.dev/last-good-render"
 HUB_TEMPLATES_ERROR = f"{POLICY_GROUP}/hub-templates-error"
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+ROLLOUT_PAUSED = "muster.dev/rollout-paused"
+ROLLOUT_RETRY = "muster.dev/rollout-retry"
+APPROVE_REMOVAL = "muster.dev/approve-removal"
+
+ROOT_ONLY_ANNOTATIONS = frozenset(
+    {
+        ENCRYPTION_IV,
+        LAST_APPLIED,
+        REVISION,
+        ROLLOUT_PAUSED,
+        ROLLOUT_RETRY,
+        APPROVE_REMOVAL,
+        f"{POLICY_GROUP}/trigger-update",
+    }
+)
+"""They are never copied from a root, so a change to one is no new revision."""
 
 
 def replica_name(root: Key) -> str:

@@ -16,7 +16,8 @@ from muster_common.api.base import (
     Timestamp,
     server_default,
 )
-from muster_common.objects import Resource
+from muster_common.api.rollout import Brake, RemovalBudget, Rollout, RolloutStrategy
+from muster_common.objects import Object, Resource
 
 Verdict = Literal["Compliant", "Pending", "NonCompliant"]
 Compliance = Literal["Compliant", "Pending", "NonCompliant", "Unknown"]
@@ -66,10 +67,22 @@ class PolicySpec(Model):
     policy_templates: list[PolicyTemplate] = Field(
         [], alias="policy-templates", description="The objects to hand to each cluster's policy engines."
     )
+    rollout_strategy: RolloutStrategy | None = None
+    removal_budget: RemovalBudget = RemovalBudget()
 
     @property
     def enforced(self) -> bool:
         return self.remediation_action in ("enforce", "Enforce")
+
+    @property
+    def is_staged(self) -> bool:
+        """Whether an edit goes through a rollout. Disabling never does."""
+        strategy = None if self.disabled else self.rollout_strategy
+        return strategy is not None and (strategy.type != "All" or strategy.settings.on_failure == "Rollback")
+
+    def for_clusters(self) -> Object:
+        """Without the fields that only the hub reads."""
+        return {name: value for name, value in self.dump().items() if name not in ("rolloutStrategy", "removalBudget")}
 
 
 class ExcludedCluster(Model):
@@ -100,9 +113,10 @@ class ClusterCompliance(Model):
     clustername: str = Field(description="The cluster.")
     clusternamespace: str = Field("", description="The hub namespace that holds its replica.")
     compliant: Compliance | None = Field(None, description="The verdict on the current revision, or Unknown.")
-    reason: str = Field("", description="Why the state is Unknown, such as Excluded, NotReported or Stale.")
+    reason: str = Field("", description="Why the state is Unknown, such as Excluded, Stale or PreviousRevision.")
     message: str = Field("", description="More about the reason.")
     remaining_bindings: list[RemainingBinding] = Field([], description="The bindings that override an exclusion.")
+    inform_only: bool = Field(False, description="An exclusion keeps the policy from being enforced here.")
 
 
 class HistoryEntry(Model):
@@ -151,10 +165,12 @@ class PolicyStatus(Model):
 
     compliant: Verdict | None = Field(None, description="The overall verdict. Absent while it is unknown.")
     observed_generation: int | None = Field(None, description="The generation that this status describes.")
-    conditions: list[Condition] = Field([], description="Compliant; on a root also Propagated.")
+    conditions: list[Condition] = Field([], description="Compliant; on a root also Propagated and RolledOut.")
     summary: Summary | None = None
     placement: list[PlacementEntry] = Field([], description="Root: how the policy is bound.")
     status: list[ClusterCompliance] = Field([], description="Root: the state on each cluster.")
+    rollout: Rollout | None = None
+    brake: Brake | None = None
     revision: str = Field("", description=f"Replica: the {names.REVISION} that this status describes.")
     details: list[TemplateStatus] = Field([], description="Replica: the state of each template.")
 
@@ -169,6 +185,7 @@ class Policy(Kind):
             Column("Remediation action", ".spec.remediationAction"),
             Column("Compliance state", ".status.compliant"),
             *SUMMARY_COLUMNS,
+            Column("Rollout", ".status.rollout.phase", priority=1),
             AGE,
         ),
     )

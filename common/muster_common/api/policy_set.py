@@ -1,11 +1,12 @@
 """PolicySet: policies that are placed together."""
 
-from typing import Annotated, Any
+from datetime import datetime
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from muster_common.api import names
-from muster_common.api.base import AGE, Column, Condition, Kind, Model, NonEmpty, Presentation
+from muster_common.api.base import AGE, Column, Condition, Kind, Model, NonEmpty, Presentation, Timestamp
 from muster_common.api.policy import SUMMARY_COLUMNS, Summary, Verdict
 from muster_common.objects import Resource
 
@@ -22,12 +23,23 @@ Member = Annotated[
 ]
 
 
+ExclusionMode = Literal["Remove", "Inform"]
+
+
 class Exclusion(Model):
-    """Keeps one member off some clusters, unless another binding places it there."""
+    """Keeps one member off some clusters, or from enforcing there, unless another binding places it there."""
 
     policy_name: NonEmpty = Field(description="The member.")
     cluster_names: list[NonEmpty] = Field(min_length=1, description="The clusters.")
     reason: str = Field("", description="Why, for whoever reads `muster explain`.")
+    owner: str = Field("", description="Who answers for it.")
+    expires: Timestamp | None = Field(None, description="When it ends by itself, such as 2030-01-31T12:00:00Z.")
+    mode: ExclusionMode = Field(
+        "Remove", description="Remove the policy, which may prune (the default), or keep it and only Inform."
+    )
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires is not None and self.expires <= now
 
 
 class PolicySetSpec(Model):
@@ -35,14 +47,17 @@ class PolicySetSpec(Model):
 
     description: str = Field("", description="What the set is for.")
     policies: list[Member] = Field(description="Policies in this namespace, each as `- x` or `- name: x`.")
-    exclusions: list[Exclusion] = Field([], description="Short-term exceptions, at most one for each member.")
+    exclusions: list[Exclusion] = Field(
+        [], description="Short-term exceptions. Those of one member must differ in mode, expiry or owner."
+    )
 
     @property
     def members(self) -> list[str]:
         return list(dict.fromkeys(self.policies))
 
-    def excluded_clusters(self, member: str) -> frozenset[str]:
-        return frozenset(name for e in self.exclusions if e.policy_name == member for name in e.cluster_names)
+    def excluded_clusters(self, member: str, now: datetime, mode: ExclusionMode = "Remove") -> frozenset[str]:
+        in_force = (e for e in self.exclusions if (e.policy_name, e.mode) == (member, mode) and not e.has_expired(now))
+        return frozenset(name for exclusion in in_force for name in exclusion.cluster_names)
 
 
 class SetPlacement(Model):
@@ -58,6 +73,9 @@ class ExclusionStatus(Model):
 
     policy_name: str = Field(description="The member.")
     clusters: list[str] = Field(description="The clusters.")
+    mode: ExclusionMode = Field("Remove", description="Inform, if the member stays and is not enforced.")
+    expires: Timestamp | None = Field(None, description="When the exclusion ends.")
+    owner: str = Field("", description="Who answers for it.")
 
 
 class PolicySetStatus(Model):
@@ -69,7 +87,8 @@ class PolicySetStatus(Model):
     conditions: list[Condition] = Field([], description="Compliant.")
     summary: Summary | None = None
     placement: list[SetPlacement] = Field([], description="How the set is bound.")
-    exclusions: list[ExclusionStatus] = Field([], description="The exclusions, sorted.")
+    exclusions: list[ExclusionStatus] = Field([], description="The exclusions in force, sorted.")
+    expired_exclusions: list[ExclusionStatus] = Field([], description="Those that have ended, and can be deleted.")
 
 
 class PolicySet(Kind):

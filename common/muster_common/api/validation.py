@@ -68,11 +68,17 @@ _POLICY_SET = {
             "name": "members",
             "expression": "object.spec.policies.map(p, type(p) == map && size(p) == 1 ? p.name : p)",
         },
-        {"name": "excluded", "expression": "object.spec.?exclusions.orValue([]).map(e, e.policyName)"},
+        {"name": "exclusions", "expression": "object.spec.?exclusions.orValue([])"},
+        {"name": "excluded", "expression": "variables.exclusions.map(e, e.policyName)"},
+        {
+            "name": "terms",
+            "expression": "variables.exclusions.map(e, [string(e.policyName), string(e.?mode.orValue('Remove')), "
+            "string(e.?expires.orValue('')), string(e.?owner.orValue(''))])",
+        },
         {"name": "strangers", "expression": "variables.excluded.filter(name, !(name in variables.members))"},
         {
             "name": "repeated",
-            "expression": "variables.excluded.filter(name, size(variables.excluded.filter(n, n == name)) > 1)",
+            "expression": "variables.terms.filter(a, size(variables.terms.filter(b, a == b)) > 1).map(a, a[0])",
         },
     ],
     "validations": [

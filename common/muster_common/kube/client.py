@@ -184,12 +184,14 @@ class Client:
         resource = await self.resolve(obj["apiVersion"], obj["kind"])
         return await self.patch(resource, key_of(obj), obj, style="apply")
 
-    async def set_status(self, resource: Resource, key: Key, status: Object, *, uid: str) -> Object:
-        """Replace the whole status. A spec edit is no conflict, but a namesake with another UID is refused."""
+    async def set_status(self, resource: Resource, key: Key, status: Object, *, uid: str, version: str = "") -> Object:
+        """Replace the whole status. Another UID is refused. An edit conflicts only with `version`."""
         patch = [
             {"op": "test", "path": "/metadata/uid", "value": uid},
             {"op": "add", "path": "/status", "value": status},
         ]
+        if version:
+            patch.append({"op": "replace", "path": "/metadata/resourceVersion", "value": version})
         return await self.patch(resource, key, patch, style="json", subresource="status")
 
     async def delete(self, resource: Resource, key: Key, *, uid: str | None = None, version: str | None = None) -> None:

@@ -72,9 +72,10 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               exclusions:
-                description: Short-term exceptions, at most one for each member.
+                description: Short-term exceptions. Those of one member must differ in mode, expiry or owner.
                 items:
-                  description: Keeps one member off some clusters, unless another binding places it there.
+                  description: Keeps one member off some clusters, or from enforcing there, unless another binding places
+                    it there.
                   properties:
                     policyName:
                       description: The member.
@@ -89,6 +90,19 @@ spec:
                       type: array
                     reason:
                       description: Why, for whoever reads `muster explain`.
+                      type: string
+                    owner:
+                      description: Who answers for it.
+                      type: string
+                    expires:
+                      description: When it ends by itself, such as 2030-01-31T12:00:00Z.
+                      format: date-time
+                      type: string
+                    mode:
+                      description: Remove the policy, which may prune (the default), or keep it and only Inform.
+                      enum:
+                      - Remove
+                      - Inform
                       type: string
                   required:
                   - policyName
@@ -197,7 +211,7 @@ spec:
                   type: object
                 type: array
               exclusions:
-                description: The exclusions, sorted.
+                description: The exclusions in force, sorted.
                 items:
                   description: The clusters that one member is excluded from.
                   properties:
@@ -209,6 +223,50 @@ spec:
                       items:
                         type: string
                       type: array
+                    mode:
+                      description: Inform, if the member stays and is not enforced.
+                      enum:
+                      - Remove
+                      - Inform
+                      type: string
+                    expires:
+                      description: When the exclusion ends.
+                      format: date-time
+                      type: string
+                    owner:
+                      description: Who answers for it.
+                      type: string
+                  required:
+                  - policyName
+                  - clusters
+                  type: object
+                type: array
+              expiredExclusions:
+                description: Those that have ended, and can be deleted.
+                items:
+                  description: The clusters that one member is excluded from.
+                  properties:
+                    policyName:
+                      description: The member.
+                      type: string
+                    clusters:
+                      description: The clusters.
+                      items:
+                        type: string
+                      type: array
+                    mode:
+                      description: Inform, if the member stays and is not enforced.
+                      enum:
+                      - Remove
+                      - Inform
+                      type: string
+                    expires:
+                      description: When the exclusion ends.
+                      format: date-time
+                      type: string
+                    owner:
+                      description: Who answers for it.
+                      type: string
                   required:
                   - policyName
                   - clusters

@@ -97,6 +97,17 @@ spec:
         !object.metadata.labels.exists(label, label.contains('aggregate-to'))
       message: a cluster's role may not aggregate to another
 ---
+{{ include "muster.confinement" (dict "root" . "name" "muster-hub-revisions") }}
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [apps]
+        apiVersions: ["*"]
+        resources: [controllerrevisions]
+        operations: [CREATE, DELETE]
+  validations:
+    - expression: "[object, oldObject].all(o, o == null || o.metadata.?labels[?'muster.dev/policy'].hasValue())"
+      message: the hub may write only the ControllerRevisions of Policies
+---
 {{ include "muster.confinement" (dict "root" . "name" "muster-hub-requests") }}
   matchConstraints:
     resourceRules:

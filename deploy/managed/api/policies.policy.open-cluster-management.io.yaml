@@ -45,6 +45,10 @@ spec:
       type: integer
       jsonPath: .status.summary.excluded
       priority: 1
+    - name: Rollout
+      type: string
+      jsonPath: .status.rollout.phase
+      priority: 1
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -163,6 +167,244 @@ spec:
                   - objectDefinition
                   type: object
                 type: array
+              rolloutStrategy:
+                description: How an edit reaches the clusters. Settings go in the block that is named for the type, or beside
+                  `type`.
+                properties:
+                  maxConcurrency:
+                    description: 'The most clusters in a wave: a number, or a percentage of all. By default one for Progressive,
+                      and a whole group for ProgressivePerGroup.'
+                    maximum: 999999999
+                    minimum: 1
+                    pattern: ^((100|[1-9][0-9]?)%|[1-9][0-9]{0,8})$
+                    x-kubernetes-int-or-string: true
+                  maxFailures:
+                    description: 'How many clusters may fail: a number, or a percentage. ProgressivePerGroup counts by group.'
+                    maximum: 999999999
+                    minimum: 0
+                    pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                    x-kubernetes-int-or-string: true
+                  minSuccessTime:
+                    description: How long a wave must stay Compliant before the next, such as 10m.
+                    pattern: ^(0|([0-9]{1,5}[hms]){1,3})$
+                    type: string
+                  progressDeadline:
+                    description: How long a cluster has to become Compliant. With None, a violation is a failure, and a silent
+                      cluster is waited for.
+                    pattern: ^(None|0|([0-9]{1,5}[hms]){1,3})$
+                    type: string
+                  mandatoryDecisionGroups:
+                    description: The canaries. They go first, in this order, and none of them may fail.
+                    items:
+                      description: A decision group of the policy's Placement.
+                      properties:
+                        groupName:
+                          description: Its name.
+                          type: string
+                        groupIndex:
+                          description: Its index, which counts only if there is no name.
+                          minimum: 0
+                          type: integer
+                      type: object
+                      x-kubernetes-validations:
+                      - message: give groupName or groupIndex
+                        rule: has(self.groupName) || has(self.groupIndex)
+                    maxItems: 100
+                    type: array
+                  onFailure:
+                    description: Leave the updated clusters as they are, or return them to the last good revision.
+                    enum:
+                    - Halt
+                    - Rollback
+                    type: string
+                  type:
+                    description: To every cluster at once, some clusters at a time, or a decision group at a time.
+                    enum:
+                    - All
+                    - Progressive
+                    - ProgressivePerGroup
+                    type: string
+                  all:
+                    description: The size and pace of the waves, and what counts as too many failures.
+                    properties:
+                      maxConcurrency:
+                        description: 'The most clusters in a wave: a number, or a percentage of all. By default one for Progressive,
+                          and a whole group for ProgressivePerGroup.'
+                        maximum: 999999999
+                        minimum: 1
+                        pattern: ^((100|[1-9][0-9]?)%|[1-9][0-9]{0,8})$
+                        x-kubernetes-int-or-string: true
+                      maxFailures:
+                        description: 'How many clusters may fail: a number, or a percentage. ProgressivePerGroup counts by
+                          group.'
+                        maximum: 999999999
+                        minimum: 0
+                        pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                        x-kubernetes-int-or-string: true
+                      minSuccessTime:
+                        description: How long a wave must stay Compliant before the next, such as 10m.
+                        pattern: ^(0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                      progressDeadline:
+                        description: How long a cluster has to become Compliant. With None, a violation is a failure, and
+                          a silent cluster is waited for.
+                        pattern: ^(None|0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                      mandatoryDecisionGroups:
+                        description: The canaries. They go first, in this order, and none of them may fail.
+                        items:
+                          description: A decision group of the policy's Placement.
+                          properties:
+                            groupName:
+                              description: Its name.
+                              type: string
+                            groupIndex:
+                              description: Its index, which counts only if there is no name.
+                              minimum: 0
+                              type: integer
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give groupName or groupIndex
+                            rule: has(self.groupName) || has(self.groupIndex)
+                        maxItems: 100
+                        type: array
+                      onFailure:
+                        description: Leave the updated clusters as they are, or return them to the last good revision.
+                        enum:
+                        - Halt
+                        - Rollback
+                        type: string
+                    type: object
+                  progressive:
+                    description: The size and pace of the waves, and what counts as too many failures.
+                    properties:
+                      maxConcurrency:
+                        description: 'The most clusters in a wave: a number, or a percentage of all. By default one for Progressive,
+                          and a whole group for ProgressivePerGroup.'
+                        maximum: 999999999
+                        minimum: 1
+                        pattern: ^((100|[1-9][0-9]?)%|[1-9][0-9]{0,8})$
+                        x-kubernetes-int-or-string: true
+                      maxFailures:
+                        description: 'How many clusters may fail: a number, or a percentage. ProgressivePerGroup counts by
+                          group.'
+                        maximum: 999999999
+                        minimum: 0
+                        pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                        x-kubernetes-int-or-string: true
+                      minSuccessTime:
+                        description: How long a wave must stay Compliant before the next, such as 10m.
+                        pattern: ^(0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                      progressDeadline:
+                        description: How long a cluster has to become Compliant. With None, a violation is a failure, and
+                          a silent cluster is waited for.
+                        pattern: ^(None|0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                      mandatoryDecisionGroups:
+                        description: The canaries. They go first, in this order, and none of them may fail.
+                        items:
+                          description: A decision group of the policy's Placement.
+                          properties:
+                            groupName:
+                              description: Its name.
+                              type: string
+                            groupIndex:
+                              description: Its index, which counts only if there is no name.
+                              minimum: 0
+                              type: integer
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give groupName or groupIndex
+                            rule: has(self.groupName) || has(self.groupIndex)
+                        maxItems: 100
+                        type: array
+                      onFailure:
+                        description: Leave the updated clusters as they are, or return them to the last good revision.
+                        enum:
+                        - Halt
+                        - Rollback
+                        type: string
+                    type: object
+                  progressivePerGroup:
+                    description: The size and pace of the waves, and what counts as too many failures.
+                    properties:
+                      maxConcurrency:
+                        description: 'The most clusters in a wave: a number, or a percentage of all. By default one for Progressive,
+                          and a whole group for ProgressivePerGroup.'
+                        maximum: 999999999
+                        minimum: 1
+                        pattern: ^((100|[1-9][0-9]?)%|[1-9][0-9]{0,8})$
+                        x-kubernetes-int-or-string: true
+                      maxFailures:
+                        description: 'How many clusters may fail: a number, or a percentage. ProgressivePerGroup counts by
+                          group.'
+                        maximum: 999999999
+                        minimum: 0
+                        pattern: ^((100|[0-9]{1,2})%|[0-9]{1,9})$
+                        x-kubernetes-int-or-string: true
+                      minSuccessTime:
+                        description: How long a wave must stay Compliant before the next, such as 10m.
+                        pattern: ^(0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                      progressDeadline:
+                        description: How long a cluster has to become Compliant. With None, a violation is a failure, and
+                          a silent cluster is waited for.
+                        pattern: ^(None|0|([0-9]{1,5}[hms]){1,3})$
+                        type: string
+                      mandatoryDecisionGroups:
+                        description: The canaries. They go first, in this order, and none of them may fail.
+                        items:
+                          description: A decision group of the policy's Placement.
+                          properties:
+                            groupName:
+                              description: Its name.
+                              type: string
+                            groupIndex:
+                              description: Its index, which counts only if there is no name.
+                              minimum: 0
+                              type: integer
+                          type: object
+                          x-kubernetes-validations:
+                          - message: give groupName or groupIndex
+                            rule: has(self.groupName) || has(self.groupIndex)
+                        maxItems: 100
+                        type: array
+                      onFailure:
+                        description: Leave the updated clusters as they are, or return them to the last good revision.
+                        enum:
+                        - Halt
+                        - Rollback
+                        type: string
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: 'the block `all` needs type: All'
+                  rule: '!has(self.all) || (has(self.type) ? self.type : ''All'') == ''All'''
+                - message: 'the block `progressive` needs type: Progressive'
+                  rule: '!has(self.progressive) || (has(self.type) ? self.type : ''All'') == ''Progressive'''
+                - message: 'the block `progressivePerGroup` needs type: ProgressivePerGroup'
+                  rule: '!has(self.progressivePerGroup) || (has(self.type) ? self.type : ''All'') == ''ProgressivePerGroup'''
+                - message: type All has one wave; set type to Progressive or ProgressivePerGroup
+                  rule: '(has(self.type) ? self.type : ''All'') != ''All'' || !(has(self.maxConcurrency) || has(self.mandatoryDecisionGroups)
+                    || has(self.all) && (has(self.all.maxConcurrency) || has(self.all.mandatoryDecisionGroups)))'
+              removalBudget:
+                description: Removals that would prune wait for approval once they are over both limits.
+                properties:
+                  clusters:
+                    description: A number of clusters. By default 10.
+                    minimum: 0
+                    type: integer
+                  percent:
+                    description: A share of the clusters where it prunes. By default 30.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  window:
+                    description: How long a removal counts. By default 5m.
+                    pattern: ^(0|([0-9]{1,5}[hms]){1,3})$
+                    type: string
+                type: object
             type: object
           status:
             description: A root sums up its clusters; a replica holds one cluster's report.
@@ -178,7 +420,7 @@ spec:
                 description: The generation that this status describes.
                 type: integer
               conditions:
-                description: Compliant; on a root also Propagated.
+                description: Compliant; on a root also Propagated and RolledOut.
                 items:
                   description: One aspect of the object's state.
                   properties:
@@ -294,7 +536,7 @@ spec:
                       - Unknown
                       type: string
                     reason:
-                      description: Why the state is Unknown, such as Excluded, NotReported or Stale.
+                      description: Why the state is Unknown, such as Excluded, Stale or PreviousRevision.
                       type: string
                     message:
                       description: More about the reason.
@@ -311,10 +553,142 @@ spec:
                         - placementBinding
                         type: object
                       type: array
+                    informOnly:
+                      description: An exclusion keeps the policy from being enforced here.
+                      type: boolean
                   required:
                   - clustername
                   type: object
                 type: array
+              rollout:
+                description: The progress of the latest edit. The hub delivers by this record, and resumes from it after a
+                  restart.
+                properties:
+                  revision:
+                    description: The revision that is being rolled out.
+                    type: string
+                  lastGood:
+                    description: The last one that completed. Clusters that are not listed here have it.
+                    type: string
+                  phase:
+                    description: Progressing, Paused, Blocked, Halted, RolledBack or Complete.
+                    enum:
+                    - Progressing
+                    - Paused
+                    - Blocked
+                    - Halted
+                    - RolledBack
+                    - Complete
+                    type: string
+                  message:
+                    description: What it waits for, or why it stopped.
+                    type: string
+                  clusters:
+                    description: How many clusters it is to reach.
+                    type: integer
+                  updated:
+                    description: The clusters that have been given the revision, until it completes.
+                    items:
+                      type: string
+                    type: array
+                  wave:
+                    description: The number of the latest wave, from 1.
+                    type: integer
+                  waveClusters:
+                    description: The clusters of that wave.
+                    items:
+                      type: string
+                    type: array
+                  waveStartedAt:
+                    description: When that wave began.
+                    format: date-time
+                    type: string
+                  waveSucceededAt:
+                    description: Since when all has been well.
+                    format: date-time
+                    type: string
+                  superseded:
+                    description: Clusters on neither this revision nor the last good one.
+                    items:
+                      description: Clusters that an unfinished rollout had reached when the policy was edited again.
+                      properties:
+                        revision:
+                          description: The revision that they stay on until their wave comes.
+                          type: string
+                        clusters:
+                          description: The clusters.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - revision
+                      - clusters
+                      type: object
+                    type: array
+                  failures:
+                    description: The clusters that failed.
+                    items:
+                      description: A cluster on which the revision failed.
+                      properties:
+                        cluster:
+                          description: The cluster.
+                          type: string
+                        reason:
+                          description: It reported a violation, or no verdict in time.
+                          enum:
+                          - NonCompliant
+                          - TimedOut
+                          type: string
+                        message:
+                          description: What it reported. Only the first few failures have one.
+                          type: string
+                      required:
+                      - cluster
+                      - reason
+                      type: object
+                    type: array
+                  retry:
+                    description: The last request for another try that the hub has seen.
+                    type: string
+                required:
+                - revision
+                - phase
+                type: object
+              brake:
+                description: Removals that prune. The hub makes one only after it has listed it here as released.
+                properties:
+                  held:
+                    description: The clusters that keep the policy until their removal is approved.
+                    items:
+                      type: string
+                    type: array
+                  heldSince:
+                    description: When the first of them was held.
+                    format: date-time
+                    type: string
+                  approval:
+                    description: The value of muster.dev/approve-removal that approves exactly these.
+                    type: string
+                  released:
+                    description: Recent removals, which count against the budget.
+                    items:
+                      description: Removals that the brake let through.
+                      properties:
+                        at:
+                          description: When.
+                          format: date-time
+                          type: string
+                        clusters:
+                          description: The clusters.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - at
+                      - clusters
+                      type: object
+                    type: array
+                type: object
               revision:
                 description: 'Replica: the muster.dev/revision that this status describes.'
                 type: string

@@ -8,6 +8,8 @@ import structlog
 from muster_common import clock
 from muster_common.api.base import Kind
 from muster_common.api.policy import Policy
+from muster_common.api.policy_set import PolicySet
+from muster_common.index import Index
 from muster_common.kube import Client, KubeError, WorkQueue
 from muster_common.objects import Key
 from muster_common.service import run_all
@@ -20,31 +22,37 @@ from muster_hub.propagation.replica import Content, Replica, ReplicaKey
 from muster_hub.templates.controller import HubTemplates
 
 # `kubectl apply` moves a policy from one binding to another in several writes. No cluster should see the gap.
-_REMOVAL_GRACE = timedelta(seconds=1)
+REMOVAL_GRACE = timedelta(seconds=1)
 _HELD_RECHECK = timedelta(seconds=3)
+_CLOCK_CHECK = 60  # Seconds. A timer does not follow the wall clock when that is set.
 
 log = structlog.get_logger()
 
 
 class Propagator:
     def __init__(self, client: Client, caches: Caches, *, key_lifetime: timedelta) -> None:
-        self.fleet = Fleet()
+        self.fleet = Fleet(now=clock.now())
+        self.pruning: Index[Key, str] = Index()
+        """For each root, the clusters whose replica would prune if it were removed."""
         self.on_touched: Callable[[Touched], None] = lambda _: None
         self._client = client
         self._caches = caches
         self._outcomes: dict[Key, dict[str, Outcome]] = {}
         self._unwanted_since: dict[ReplicaKey, datetime] = {}
+        self._braked: Index[Key, str] = Index()
         self._announcer = Announcer(client, self.fleet.roots)
         self._queue: WorkQueue[ReplicaKey] = WorkQueue(
             "replicas", self._reconcile, workers=32, lane_of=lambda key: key.root
         )
+        self._expiry: WorkQueue[None] = WorkQueue("exclusion expiry", self._expire, workers=1)
         self._templates = HubTemplates(
             client, caches, self._queue, self._announcer.note_failure, key_lifetime=key_lifetime
         )
         self._replicas_by_cluster = caches.policies.index(lambda p: [p.cluster] if isinstance(p, Replica) else [])
         caches.policies.on_change(self._policy_changed)
-        for informer in (*caches.routing, caches.clusters):
+        for informer in (*caches.routing, caches.clusters, caches.revisions):
             informer.on_change(self._input_changed)
+        caches.policy_sets.on_change(lambda *_: self._expiry.add(None))
         caches.cluster_namespaces.on_change(lambda key, *_: self._revisit_cluster(key.name))
 
     def outcomes(self, root: Key) -> Mapping[str, Outcome]:
@@ -54,16 +62,28 @@ class Propagator:
         # Before everything has been listed once, a replica would seem to have no root or no binding.
         for informer in self._caches.propagation_inputs:
             await informer.synced.wait()
-        await run_all(self._queue, self._announcer, self._templates)
+        await run_all(self._queue, self._expiry, self._announcer, self._templates)
 
     def _input_changed(self, key: Key, old: Kind | None, new: Kind | None) -> None:
         before = (key.name in self.fleet.members, key.name in self.fleet.emptying)
-        touched = self.fleet.observe(old, new)
-        for replica in touched.replicas:
-            self._queue.add(replica)
+        if isinstance(new, PolicySet):  # An exclusion that arrives expired must not apply even for a moment.
+            self._revisit(self.fleet.pass_time(clock.now()))
+        self._revisit(self.fleet.observe(old, new))
         if key.name in self.fleet.members and before != (True, key.name in self.fleet.emptying):
             self._revisit_cluster(key.name)
+
+    def _revisit(self, touched: Touched) -> None:
+        for replica in touched.replicas:
+            self._queue.add(replica)
+        for root in touched.roots:  # No placement lists these, so the Fleet does not know of them.
+            for cluster in self._braked[root]:
+                self._queue.add(ReplicaKey(root, cluster))
         self.on_touched(touched)
+
+    async def _expire(self, _: None) -> datetime | None:
+        self._revisit(self.fleet.pass_time(clock.now()))
+        expiry = self.fleet.next_expiry()
+        return expiry and min(expiry, clock.after(_CLOCK_CHECK))
 
     def _policy_changed(self, key: Key, old: Policy | Replica | None, new: Policy | Replica | None) -> None:
         if isinstance(old, Policy) or isinstance(new, Policy):
@@ -74,6 +94,7 @@ class Propagator:
             or (new is None and key.namespace in self.fleet.members)
         ):
             replica = ReplicaKey.of(key)
+            self.pruning.move(replica.cluster, *([replica.root] if _prunes(found) else [] for found in (old, new)))
             if not (isinstance(old, Replica) and isinstance(new, Replica) and old.same_content(new)):
                 self._queue.add(replica)
             self.on_touched(Touched(roots={replica.root}))
@@ -84,10 +105,13 @@ class Propagator:
 
     async def _reconcile(self, key: ReplicaKey) -> datetime | None:
         actual, wanted = self._caches.policies.get(key.object_key), self.fleet.wanted(key)
+        if key.cluster in self._braked[key.root]:
+            self._braked.move(key.cluster, [key.root], ())
         if wanted is None:
             self._templates.forget(key)
         # A cluster that is no longer accepted may still hold an open watch, so its replicas stay as they are.
-        if wanted is None and isinstance(actual, Replica) and actual.made_by_hub and key.cluster in self.fleet.members:
+        unwanted = wanted is None and key.cluster in self.fleet.members and not self.fleet.is_placed(key)
+        if unwanted and isinstance(actual, Replica) and actual.made_by_hub:
             return await self._withdraw(key, actual)
         self._unwanted_since.pop(key, None)
         try:
@@ -106,7 +130,9 @@ class Propagator:
             return Undelivered(f"Policy {key} exists, and the hub did not make it; delete or rename it")
         if actual and actual.terminating:
             return Undelivered(f"Policy {key} is being deleted; remove its finalizers")
-        rendered = await self._templates.render(key, self.fleet.roots[key.root], wanted, actual)
+        rendered = await self._templates.render(
+            key, self.fleet.version(key) or self.fleet.roots[key.root], wanted, actual
+        )
         if actual and actual.holds(rendered):
             return Delivered(wanted.revision, rendered.revision)
         replica = rendered.addressed_to(key)
@@ -133,8 +159,12 @@ class Propagator:
             self._unwanted_since.pop(key, None)
             self._record(key, RemovalHeld(doubt))
             return now + _HELD_RECHECK
-        if not deliberate and now < (due := self._unwanted_since.setdefault(key, now) + _REMOVAL_GRACE):
+        if not deliberate and now < (due := self._unwanted_since.setdefault(key, now) + REMOVAL_GRACE):
             return due
+        if not deliberate and _prunes(actual) and self.fleet.is_braked(key):
+            self._record(key, None)
+            self._braked.move(key.cluster, (), [key.root])
+            return None
         if not actual.terminating:
             try:
                 await self._client.delete(Policy.resource, key.object_key, uid=actual.uid)
@@ -159,3 +189,7 @@ class Propagator:
             del self._outcomes[key.root]
         if outcome != previous:
             self.on_touched(Touched(roots={key.root}))
+
+
+def _prunes(found: Policy | Replica | None) -> bool:
+    return isinstance(found, Replica) and found.prunes and found.made_by_hub and not found.terminating

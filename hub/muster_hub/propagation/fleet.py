@@ -1,21 +1,24 @@
 """Who should have what, as plain data. The controller feeds it events; `explain` feeds it lists."""
 
-from collections import Counter
 from collections.abc import Iterable, Set
 from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import cast
 
-from muster_common.api import membership, names
+from muster_common.api import membership
 from muster_common.api.base import Kind
 from muster_common.api.binding import PlacementBinding
 from muster_common.api.cluster import ManagedCluster
 from muster_common.api.placement import Placement, PlacementDecision, PlacementRule
 from muster_common.api.policy import Policy
 from muster_common.api.policy_set import PolicySet
+from muster_common.api.revision import StoredRevision
 from muster_common.index import Index
 from muster_common.objects import Key
-from muster_hub.placement.scheduling import is_hand_scheduled
+from muster_hub.propagation.listings import Listings
 from muster_hub.propagation.replica import Content, ReplicaKey, content_of, sets_depended_on
-from muster_hub.propagation.routes import Assignment, PlacementKey, Route, assign, routes_of
+from muster_hub.propagation.revisions import Revisions
+from muster_hub.propagation.routes import Assignment, Group, PlacementKey, Route, assign, routes_of
 
 
 @dataclass
@@ -32,7 +35,9 @@ class Touched:
 
 
 class Fleet:
-    def __init__(self, objects: Iterable[Kind] = ()) -> None:
+    def __init__(self, objects: Iterable[Kind] = (), *, now: datetime) -> None:
+        self.now = now
+        """The time by which exclusions are in force. `pass_time` moves it."""
         self.roots: dict[Key, Policy] = {}
         self.sets: dict[Key, PolicySet] = {}
         self.bindings: dict[Key, PlacementBinding] = {}
@@ -41,17 +46,15 @@ class Fleet:
         """Members that `detach --prune` is taking every policy from."""
         self.silent: dict[str, str] = {}
         """When each cluster that has stopped reporting was last seen."""
-        # With the pages that each says it has, or None if it does not say.
-        self._placements: dict[PlacementKey, set[Key] | None] = {}
-        self._pages: Index[PlacementKey, Key] = Index()
-        # Counted, because a cluster that moves between pages is in two for a moment.
-        self._listed: dict[PlacementKey, Counter[str]] = {}
+        self.revisions = Revisions()
+        self._listings = Listings()
+        self._released: dict[Key, frozenset[str]] = {}
         self._routes: dict[Key, tuple[Route, ...]] = {}
-        self._contents: dict[Key, dict[str | None, Content]] = {}
-        self._placements_by_cluster: Index[str, PlacementKey] = Index()
+        self._contents: dict[Key, dict[tuple[str, str | None], Content]] = {}
         self._policies_by_placement: Index[PlacementKey, Key] = Index()
         self._bindings_by_subject: Index[tuple[str, Key], Key] = Index()
         self._sets_by_member: Index[Key, Key] = Index()
+        self._sets_depended_on: dict[Key, set[Key]] = {}
         self._dependants_by_set: Index[Key, Key] = Index()
         for obj in objects:
             self.observe(None, obj)
@@ -60,10 +63,10 @@ class Fleet:
         return self._routes.get(policy, ())
 
     def exists(self, placement: PlacementKey) -> bool:
-        return placement in self._placements
+        return self._listings.exists(placement)
 
     def listed(self, placement: PlacementKey) -> Set[str]:
-        return self._listed[placement].keys() if self.exists(placement) and placement in self._listed else frozenset()
+        return self._listings.listed(placement)
 
     def candidates(self, policy: Key) -> set[str]:
         """The clusters that any of the policy's placements lists."""
@@ -78,28 +81,87 @@ class Fleet:
     def assignment(self, key: ReplicaKey) -> Assignment:
         return assign(key.cluster, (r for r in self.routes(key.root) if key.cluster in self.listed(r.placement)))
 
-    def wanted(self, key: ReplicaKey) -> Content | None:
+    def is_placed(self, key: ReplicaKey) -> bool:
         root = self.roots.get(key.root)
         if root is None or root.spec.disabled or key.cluster not in self.members or key.cluster in self.emptying:
+            return False
+        return any(r.places(key.cluster) and key.cluster in self.listed(r.placement) for r in self.routes(key.root))
+
+    def placed(self, policy: Key) -> set[str]:
+        """The clusters that an enabled policy is placed on."""
+        listed = (self.listed(r.placement) - r.excluded for r in self.routes(policy) if not r.restricted)
+        return (self.members & set().union(*listed)) - self.emptying
+
+    def groups(self, policy: Key) -> list[Group]:
+        """The clusters that a rollout goes through. One that may only inform can prove nothing about a revision."""
+        reachable = self.members - self.emptying
+        return [
+            replace(group, clusters=(group.clusters & reachable) - route.excluded - route.informed)
+            for route in self.routes(policy)
+            if not route.restricted
+            for group in self._listings.groups(route.placement)
+        ]
+
+    def version(self, key: ReplicaKey) -> Policy | None:
+        """The root as a cluster that it is placed on is to have it. None while a rollout has nothing for it yet."""
+        root, staging = self.roots[key.root], self.revisions.staging.get(key.root)
+        if staging is None:
+            return root
+        version = self.revisions.version(root, staging.revision_on(key.cluster))
+        return root if version is None and self.assignment(key).override == "inform" else version
+
+    def wanted(self, key: ReplicaKey) -> Content | None:
+        """None is a reason to remove a replica only where the policy is not placed."""
+        if not self.is_placed(key) or not (version := self.version(key)):
             return None
-        assignment = self.assignment(key)
-        if not assignment.placed_by:
-            return None
-        contents = self._contents.setdefault(key.root, {})
-        if assignment.override not in contents:
-            contents[assignment.override] = content_of(root, assignment.override, self.sets)
-        return contents[assignment.override]
+        is_current = version is self.roots[key.root]
+        revision = "" if is_current else self.revisions.staging[key.root].revision_on(key.cluster)
+        contents, override = self._contents.setdefault(key.root, {}), self.assignment(key).override
+        if (revision, override) not in contents:
+            contents[revision, override] = content_of(version, override, self.sets)
+        return contents[revision, override]
+
+    def leaving(self, policy: Key, holders: Set[str]) -> set[str]:
+        """Those of `holders` that lose an enabled policy though no one has excluded or detached them."""
+        unplaced = (self.members & holders) - self.emptying - self.placed(policy) if holders else set()
+        return unplaced.difference(*(route.excluded for route in self.routes(policy)))
+
+    def is_braked(self, key: ReplicaKey) -> bool:
+        """Whether the removal of a pruning replica still needs the brake's release."""
+        excluded = any(key.cluster in route.excluded for route in self.routes(key.root))
+        return not excluded and key.cluster not in self._released.get(key.root, ())
 
     def open_question(self, route: Route) -> str | None:
         """Why the route's list of clusters is not an answer, if it is not."""
         if not route.placement.kind:
             return f"the placementRef of PlacementBinding {route.binding} is not valid; name a Placement"
-        if self.exists(route.placement) and not self._is_decided(route.placement):
+        if self.exists(route.placement) and not self._listings.is_decided(route.placement):
             return f"{route.placement.kind} {route.placement.name} has not been scheduled yet"
         return None
 
+    def unsettled(self, policy: Key) -> str | None:
+        """Why the policy's clusters are not yet all known, or are about to change."""
+        for route in self.routes(policy):
+            if not route.restricted and (question := self.open_question(route)):
+                return question
+            if not route.restricted and not self._listings.is_settled(route.placement):
+                return f"Placement {route.placement.name} is being scheduled"
+        return None
+
+    def next_expiry(self) -> datetime | None:
+        exclusions = (exclusion for found in self.sets.values() for exclusion in found.spec.exclusions)
+        return min((e.expires for e in exclusions if e.expires and not e.has_expired(self.now)), default=None)
+
+    def pass_time(self, now: datetime) -> Touched:
+        touched, earlier, self.now = Touched(), self.now, now
+        for key, found in self.sets.items():
+            if any(e.has_expired(earlier) != e.has_expired(now) for e in found.spec.exclusions):
+                touched.sets.add(key)
+                self._reroute(_members(found), touched)
+        return touched
+
     def replicas_on(self, cluster: str) -> set[ReplicaKey]:
-        placements = self._placements_by_cluster[cluster]
+        placements = self._listings.by_cluster[cluster]
         return {ReplicaKey(root, cluster) for p in placements for root in self._policies_by_placement[p]}
 
     def observe(self, old: Kind | None, new: Kind | None) -> Touched:
@@ -121,26 +183,41 @@ class Fleet:
                 self._put_placement(PlacementKey("PlacementRule", *key), new, touched)
             case PlacementDecision():
                 self._put_page(old, new, touched)
+            case StoredRevision():
+                self._put_revision(cast(StoredRevision | None, old), cast(StoredRevision | None, new), touched)
         return touched
 
-    def _is_decided(self, placement: PlacementKey) -> bool:
-        """Pages are written one at a time, and can be deleted by hand. Some of them are not the decision."""
-        seen, named = self._pages[placement], self._placements[placement]
-        return bool(seen) if named is None else bool(named) and named <= seen
-
     def _put_root(self, key: Key, new: Policy | None, touched: Touched) -> None:
-        old = self.roots.pop(key, None)
+        old, staged = self.roots.pop(key, None), self.revisions.staging.get(key)
         if new:
             self.roots[key] = new
+        edited = _authored(old) != _authored(new)
+        self.revisions.put_root(key, old, new, edited=edited)
         touched.sets.update(self._sets_by_member[key])
-        if _authored(old) != _authored(new):
-            self._dependants_by_set.move(
-                key, sets_depended_on(old) if old else (), sets_depended_on(new) if new else ()
-            )
+        if edited:
             self._touch_content(key, touched)
+        elif staged and staged != (staging := self.revisions.staging[key]):
+            touched.add(key, (c for c in self.candidates(key) if staged.revision_on(c) != staging.revision_on(c)))
+        before = self._released.pop(key, frozenset())
+        if released := _released(new):
+            self._released[key] = released
+            touched.add(key, released - before)
+
+    def _put_revision(self, old: StoredRevision | None, new: StoredRevision | None, touched: Touched) -> None:
+        self.revisions.put_stored(old, new)
+        for revision in filter(None, (old, new)):
+            touched.add(revision.root)
+            staging = self.revisions.staging.get(revision.root)
+            if staging and revision.data.id in {staging.last_good, *staging.pins.values()} - {staging.current}:
+                self._touch_content(revision.root, touched)
 
     def _touch_content(self, root: Key, touched: Touched) -> None:
         self._contents.pop(root, None)
+        versions = (self.roots[root], *self.revisions.versions(root)) if root in self.roots else ()
+        before = self._sets_depended_on.pop(root, set())
+        if after := {key for version in versions for key in sets_depended_on(version)}:
+            self._sets_depended_on[root] = after
+        self._dependants_by_set.move(root, before, after)
         touched.add(root, self.candidates(root))
 
     def _put_set(self, key: Key, new: PolicySet | None, touched: Touched) -> None:
@@ -178,7 +255,7 @@ class Fleet:
             bindings = {key for subject in subjects for key in self._bindings_by_subject[subject]}
             old, new = (
                 self._routes.pop(policy, ()),
-                routes_of(policy, map(self.bindings.__getitem__, bindings), self.sets),
+                routes_of(policy, map(self.bindings.__getitem__, bindings), self.sets, self.now),
             )
             if new:
                 self._routes[policy] = new
@@ -187,11 +264,14 @@ class Fleet:
                 touched.add(policy, self._clusters_between(old, new))
 
     def _clusters_between(self, old: Iterable[Route], new: Iterable[Route]) -> set[str]:
-        before, after = ({replace(r, excluded=frozenset()): r.excluded for r in routes} for routes in (old, new))
+        before, after = ({replace(r, excluded=frozenset(), informed=frozenset()): r for r in rs} for rs in (old, new))
         clusters: set[str] = set()
         for route in before.keys() | after.keys():
-            only_exclusions_differ = route in before and route in after
-            clusters |= before[route] ^ after[route] if only_exclusions_differ else self.listed(route.placement)
+            if route in before and route in after:  # Only its exclusions differ.
+                clusters |= before[route].excluded ^ after[route].excluded
+                clusters |= before[route].informed ^ after[route].informed
+            else:
+                clusters |= self.listed(route.placement)
         return clusters
 
     def _put_cluster(self, name: str, new: ManagedCluster | None, touched: Touched) -> None:
@@ -210,34 +290,12 @@ class Fleet:
                 touched.sets.update(self._sets_by_member[key.root])
 
     def _put_placement(self, placement: PlacementKey, new: Kind | None, touched: Touched) -> None:
-        existed = self.exists(placement)
-        named = self._placements.pop(placement, None)
-        if new:
-            self._placements[placement] = _pages_named_by(new)
-        if existed != self.exists(placement):
-            self._touch_listing(placement, self._listed.get(placement, Counter()).keys(), touched)
-        elif named != self._placements.get(placement):
-            self._touch_listing(placement, frozenset(), touched)
+        if (clusters := self._listings.put_placement(placement, new)) is not None:
+            self._touch_listing(placement, clusters, touched)
 
     def _put_page(self, old: Kind | None, new: Kind | None, touched: Touched) -> None:
-        before, after = _listing(old), _listing(new)
-        if before == after or not (page := new or old):
-            return
-        self._pages.move(page.key, before, after)
-        for placement in before.keys() | after.keys():
-            listed = self._listed.setdefault(placement, Counter())
-            left, came = before.get(placement, set()), after.get(placement, set())
-            listed.update(came - left)
-            listed.subtract(left - came)
-            dropped, added = {c for c in left - came if not listed[c]}, {c for c in came - left if listed[c] == 1}
-            for cluster in dropped:
-                del listed[cluster]
-                self._placements_by_cluster.move(placement, [cluster], ())
-            for cluster in added:
-                self._placements_by_cluster.move(placement, (), [cluster])
-            if not listed:
-                del self._listed[placement]
-            self._touch_listing(placement, dropped | added, touched)
+        for placement, clusters in self._listings.put_page(old, new):
+            self._touch_listing(placement, clusters, touched)
 
     def _touch_listing(self, placement: PlacementKey, clusters: Set[str], touched: Touched) -> None:
         for policy in self._policies_by_placement[placement]:
@@ -257,19 +315,5 @@ def _subjects(binding: PlacementBinding | None) -> set[tuple[str, Key]]:
     return {(s.kind, Key(binding.metadata.namespace, s.name)) for s in binding.subjects} if binding else set()
 
 
-def _pages_named_by(placement: Kind) -> set[Key] | None:
-    if not isinstance(placement, Placement) or is_hand_scheduled(placement):
-        return None
-    groups = placement.status.decision_groups
-    return {Key(placement.metadata.namespace, name) for group in groups for name in group.decisions}
-
-
-def _listing(page: Kind | None) -> dict[PlacementKey, set[str]]:
-    """A PlacementRule is its own page, once it has been scheduled."""
-    if isinstance(page, PlacementDecision) and (owner := page.metadata.labels.get(names.PLACEMENT)):
-        placement = PlacementKey("Placement", page.metadata.namespace, owner)
-    elif isinstance(page, PlacementRule) and "decisions" in page.status.model_fields_set:
-        placement = PlacementKey("PlacementRule", *page.key)
-    else:
-        return {}
-    return {placement: {decision.cluster_name for decision in page.status.decisions}}
+def _released(root: Policy | None) -> frozenset[str]:
+    return root.status.brake.released_clusters if root and root.status.brake else frozenset()

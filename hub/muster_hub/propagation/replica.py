@@ -12,8 +12,8 @@ from muster_common.api import names
 from muster_common.api.policy import Policy, Verdict
 from muster_common.api.policy_set import PolicySet
 from muster_common.objects import Key, Object, annotations_of, labels_of
+from muster_hub.propagation import hazards
 
-_NEVER_COPIED = {names.ENCRYPTION_IV, names.LAST_APPLIED, names.REVISION, f"{names.POLICY_GROUP}/trigger-update"}
 _CLUSTER_LABELS = (names.CLUSTER_NAME, names.CLUSTER_NAMESPACE)
 # Argo CD would otherwise see its tracking label on an object that is not in Git.
 _NOT_FOR_ARGO = {"argocd.argoproj.io/compare-options": "IgnoreExtraneous"}
@@ -70,12 +70,12 @@ def content_of(root: Policy, override: str | None, sets: Mapping[Key, PolicySet]
         return {
             name: value
             for name, value in entries.items()
-            if name not in _NEVER_COPIED
+            if name not in names.ROOT_ONLY_ANNOTATIONS
             and (root.spec.copy_policy_metadata or name.startswith(f"{names.POLICY_GROUP}/"))
         }
 
-    spec = root.spec.dump()
-    if override and not root.spec.enforced:
+    spec = root.spec.for_clusters()
+    if override == "inform" or (override and not root.spec.enforced):
         spec["remediationAction"] = override
     for holder, field in _dependency_lists(spec):
         holder[field] = [new for old in holder[field] for new in _on_the_cluster(old, root.metadata.namespace, sets)]
@@ -158,6 +158,8 @@ class Replica:
     iv: str
     made_by_hub: bool
     terminating: bool
+    prunes: bool
+    """Its removal would delete objects on the cluster."""
     report: Report | None
 
     @classmethod
@@ -174,6 +176,7 @@ class Replica:
             iv=annotations.get(names.ENCRYPTION_IV, ""),
             made_by_hub=labels.get(names.ROOT_POLICY, metadata["name"]) == metadata["name"] and "." in metadata["name"],
             terminating="deletionTimestamp" in metadata,
+            prunes=hazards.prunes(obj.get("spec", {}), {}),
             report=_report_of(obj["status"], revision, metadata["generation"]) if obj.get("status") else None,
         )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from muster_common.api.binding import PlacementBinding
@@ -17,6 +18,15 @@ class PlacementKey(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
+class Group:
+    """A decision group of a placement, or one page of it."""
+
+    index: int
+    name: str
+    clusters: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
 class Route:
     """One binding that covers a policy, directly or through one set."""
 
@@ -24,6 +34,8 @@ class Route:
     placement: PlacementKey
     policy_set: str = ""
     excluded: frozenset[str] = frozenset()
+    informed: frozenset[str] = frozenset()
+    """The clusters of exclusions whose mode is Inform."""
     restricted: bool = False
     override: str | None = None
 
@@ -39,6 +51,9 @@ class Assignment:
     placed_by: tuple[Route, ...]
     excluded_by: tuple[Route, ...]
     override: str | None
+    """The action that replaces the policy's: enforce from a binding, or inform from an exclusion."""
+    in_spite: tuple[str, ...]
+    """The bindings that leave an exclusion of the cluster without effect."""
 
 
 def placement_of(binding: PlacementBinding) -> PlacementKey:
@@ -46,7 +61,9 @@ def placement_of(binding: PlacementBinding) -> PlacementKey:
     return PlacementKey(ref.kind if ref.is_valid else "", binding.metadata.namespace, ref.name)
 
 
-def routes_of(policy: Key, bindings: Iterable[PlacementBinding], sets: Mapping[Key, PolicySet]) -> tuple[Route, ...]:
+def routes_of(
+    policy: Key, bindings: Iterable[PlacementBinding], sets: Mapping[Key, PolicySet], now: datetime
+) -> tuple[Route, ...]:
     """`bindings` are of the policy's namespace."""
     routes = set()
     for binding in bindings:
@@ -55,18 +72,24 @@ def routes_of(policy: Key, bindings: Iterable[PlacementBinding], sets: Mapping[K
         for subject in binding.subjects:
             named_set = sets.get(Key(policy.namespace, subject.name)) if subject.kind == "PolicySet" else None
             if subject.kind == "Policy" and subject.name == policy.name:
-                routes.add(Route(binding.metadata.name, placement, "", frozenset(), *terms))
+                routes.add(Route(binding.metadata.name, placement, "", frozenset(), frozenset(), *terms))
             elif named_set and policy.name in named_set.spec.policies:
-                excluded = named_set.spec.excluded_clusters(policy.name)
-                routes.add(Route(binding.metadata.name, placement, subject.name, excluded, *terms))
+                excluded = named_set.spec.excluded_clusters(policy.name, now)
+                informed = named_set.spec.excluded_clusters(policy.name, now, "Inform") - excluded
+                routes.add(Route(binding.metadata.name, placement, subject.name, excluded, informed, *terms))
     return tuple(sorted(routes, key=lambda route: (route.binding, route.policy_set)))
 
 
 def assign(cluster: str, listing: Iterable[Route]) -> Assignment:
     """`listing` are the routes whose placement lists the cluster. An exclusion closes only its own route."""
     routes = tuple(listing)
+    placed_by = tuple(route for route in routes if route.places(cluster))
+    overrides = (route.override for route in routes if cluster not in route.excluded and cluster not in route.informed)
+    excluded_by = tuple(route for route in routes if cluster in route.excluded and not route.restricted)
+    unhindered = [route.binding for route in placed_by if cluster not in route.informed]
     return Assignment(
-        placed_by=tuple(route for route in routes if route.places(cluster)),
-        excluded_by=tuple(route for route in routes if cluster in route.excluded and not route.restricted),
-        override=next((route.override for route in routes if route.override and cluster not in route.excluded), None),
+        placed_by=placed_by,
+        excluded_by=excluded_by,
+        override="inform" if placed_by and not unhindered else next(filter(None, overrides), None),
+        in_spite=tuple(sorted(set(unhindered))) if excluded_by or len(unhindered) < len(placed_by) else (),
     )

@@ -1,12 +1,14 @@
 """Writes the roll-ups. A burst of reports becomes one write."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 
 from muster_common import clock
-from muster_common.api.policy import Policy
+from muster_common.api.base import Kind
+from muster_common.api.policy import Policy, PolicyStatus
 from muster_common.api.policy_set import PolicySet
 from muster_common.kube import Client, WorkQueue
+from muster_common.kube.events import record_event
 from muster_common.objects import Key
 from muster_common.service import run_all
 from muster_hub import metrics
@@ -14,6 +16,8 @@ from muster_hub.caches import Caches
 from muster_hub.propagation.controller import Propagator
 from muster_hub.propagation.fleet import Touched
 from muster_hub.propagation.replica import Replica, ReplicaKey
+from muster_hub.rollout.news import News, policy_news, set_news
+from muster_hub.rollout.steering import Steering
 from muster_hub.status.policy_set import blind_set_status, set_status
 from muster_hub.status.root import blind_status, root_status, unreadable_status
 
@@ -33,6 +37,7 @@ class StatusController:
         self._propagator = propagator
         self._last_seen = last_seen
         self._fleet = propagator.fleet
+        self._steering = Steering(client, caches, propagator)
         self._roots: WorkQueue[Key] = WorkQueue("root status", self._reconcile_root, workers=4)
         self._sets: WorkQueue[Key] = WorkQueue("set status", self._reconcile_set, workers=2)
         self._health: WorkQueue[None] = WorkQueue("input health", self._reconcile_health, workers=1)
@@ -44,7 +49,9 @@ class StatusController:
             informer.on_health(lambda: self._health.add(None))
 
     async def run(self) -> None:
-        await run_all(self._roots, self._sets, self._health, metrics.governance_info(self._fleet.roots))
+        roots = self._fleet.roots
+        gauges = metrics.governance_info(roots), *metrics.safe_change(roots, self._fleet.sets)
+        await run_all(self._roots, self._sets, self._health, *gauges)
 
     def _touched(self, touched: Touched) -> None:
         for root in touched.roots:
@@ -71,33 +78,63 @@ class StatusController:
         )
         return None
 
-    async def _reconcile_root(self, key: Key) -> None:
+    async def _reconcile_root(self, key: Key) -> datetime | None:
         root = self._fleet.roots.get(key)
         if root is None and key in self._caches.policies.unreadable and key.namespace not in self._fleet.members:
             patch = {"status": unreadable_status(self._caches.policies.unreadable[key])}
             await self._client.patch(Policy.resource, key, patch, subresource="status")
-        if root is None or not (self._can_see() or self._blind):
-            return  # We come back to every policy when the inputs do.
+        if root is None:
+            self._steering.forget(key)
+            return None
+        if doubt := self._blind or (self._can_see() and self._caches.doubt_about_root(key)):
+            self._steering.forget(key)  # Time in which we could not see counts against no cluster.
+            await self._write(root, blind_status(root, doubt, now=clock.now()))
+            return None
+        unstored = await self._steering.store_revisions(root) if self._can_see() else None
+        if self._fleet.roots.get(key) is not root or not self._can_see():
+            return None  # We come back to a policy when it changes, and to all of them when the inputs return.
+        return await self._sum_up(root, unstored)
 
+    async def _sum_up(self, root: Policy, unstored: str | None) -> datetime | None:
         def replica_on(cluster: str) -> Replica | None:
-            found = self._caches.policies.get(ReplicaKey(key, cluster).object_key)
+            found = self._caches.policies.get(ReplicaKey(root.key, cluster).object_key)
             return found if isinstance(found, Replica) else None
 
-        if doubt := self._blind or self._caches.doubt_about_root(key):
-            status = blind_status(root, doubt, now=clock.now())
-        else:
-            with metrics.ROOT_DURATION.time():
-                status = root_status(
-                    root,
-                    self._fleet,
-                    replica_on,
-                    self._propagator.outcomes(key),
-                    now=clock.now(),
-                    last_seen=self._last_seen,
-                )
-        if status != root.status:
-            written = await self._client.set_status(Policy.resource, key, status.dump_compact(), uid=root.metadata.uid)
-            self._caches.policies.remember(written)
+        now, outcomes = clock.now(), self._propagator.outcomes(root.key)
+        step, braking = self._steering.step(root, replica_on, unstored, now), self._steering.brake(root, now)
+        rollout = await self._steering.with_violations(root, step.rollout) if step else None
+        if self._fleet.roots.get(root.key) is not root:
+            return None
+        with metrics.ROOT_DURATION.time():
+            status = root_status(
+                root,
+                self._fleet,
+                replica_on,
+                outcomes,
+                now=now,
+                last_seen=self._last_seen,
+                rollout=rollout,
+                brake=braking.brake,
+            )
+        await self._write(root, status)
+        await self._steering.drop_unused_revisions(root.key)
+        return min(filter(None, (step and step.recheck_at, braking.recheck_at)), default=None)
+
+    async def _write(self, root: Policy, status: PolicyStatus) -> None:
+        if status == root.status:
+            return
+        # A wave or a removal must not start from a Policy that has since been paused or edited.
+        decides = any(found.rollout or found.brake for found in (root.status, status))
+        version = root.metadata.resource_version if decides else ""
+        written = await self._client.set_status(
+            Policy.resource, root.key, status.dump_compact(), uid=root.metadata.uid, version=version
+        )
+        self._caches.policies.remember(written)
+        await self._announce(root, policy_news(root.key, root.status, status))
+
+    async def _announce(self, about: Kind, news: Iterable[News]) -> None:
+        for reason, message, warning in news:
+            await record_event(self._client, about.reference, reason, message, warning=warning)
 
     async def _reconcile_set(self, key: Key) -> None:
         policy_set = self._fleet.sets.get(key)
@@ -111,3 +148,4 @@ class StatusController:
             uid = policy_set.metadata.uid
             written = await self._client.set_status(PolicySet.resource, key, status.dump_compact(), uid=uid)
             self._caches.policy_sets.remember(written)
+            await self._announce(policy_set, set_news(policy_set.status, status))

@@ -1,12 +1,12 @@
 """The status of a PolicySet, from that of its members."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from datetime import datetime
 
 from muster_common.api.base import stamp
 from muster_common.api.policy import Compliance, Policy
-from muster_common.api.policy_set import ExclusionStatus, PolicySet, PolicySetStatus, SetPlacement
+from muster_common.api.policy_set import Exclusion, ExclusionStatus, PolicySet, PolicySetStatus, SetPlacement
 from muster_common.objects import Key
 from muster_hub.propagation.fleet import Fleet
 from muster_hub.propagation.routes import Route, placement_of
@@ -37,8 +37,9 @@ def set_status(
         if key not in unreadable and (member is None or member.spec.disabled):
             by_member[name] = "Disabled" if member else "Missing"
             continue
-        excluded |= selected & spec.excluded_clusters(name)
-        states = _states(member, selected - spec.excluded_clusters(name), fleet.silent)
+        removed = spec.excluded_clusters(name, fleet.now)
+        excluded |= selected & removed
+        states = _states(member, selected - removed, fleet.silent)
         if states or not selected:
             by_member[name] = worst(states.values())
         for cluster, state in states.items():
@@ -47,9 +48,10 @@ def set_status(
     generation = policy_set.metadata.generation
     questions = (fleet.open_question(Route(b.metadata.name, placement_of(b))) for b in bindings if not b.sub_filter)
     verdict, compliant = overall(worst_by_cluster, next(filter(None, questions), None), fleet.silent)
+    in_force = _listed(e for e in spec.exclusions if not e.has_expired(fleet.now))
     return PolicySetStatus(
         compliant=verdict,
-        status_message=_message(by_member, has_exclusions=bool(spec.exclusions)) if spec.members else "",
+        status_message=_message(by_member, has_exclusions=bool(in_force)) if spec.members else "",
         observed_generation=generation,
         conditions=stamp([compliant], policy_set.status.conditions, generation=generation, now=now),
         summary=summarise(worst_by_cluster, excluded=len(excluded - worst_by_cluster.keys())),
@@ -57,11 +59,23 @@ def set_status(
             SetPlacement(placement_binding=b.metadata.name, **placement_fields(placement_of(b), fleet))
             for b in bindings
         ],
-        exclusions=[
-            ExclusionStatus(policy_name=name, clusters=sorted(spec.excluded_clusters(name)))
-            for name in sorted({exclusion.policy_name for exclusion in spec.exclusions})
-        ],
+        exclusions=in_force,
+        expired_exclusions=_listed(e for e in spec.exclusions if e.has_expired(fleet.now)),
     )
+
+
+def _listed(exclusions: Iterable[Exclusion]) -> list[ExclusionStatus]:
+    entries = (
+        ExclusionStatus(
+            policy_name=e.policy_name,
+            clusters=sorted(set(e.cluster_names)),
+            mode=e.mode,
+            expires=e.expires,
+            owner=e.owner,
+        )
+        for e in exclusions
+    )
+    return sorted(entries, key=lambda entry: (entry.policy_name, entry.clusters))
 
 
 def _states(member: Policy | None, clusters: set[str], silent: Container[str]) -> dict[str, Compliance]:

@@ -14,17 +14,21 @@ from muster_common.api.policy import (
     PolicyStatus,
     RemainingBinding,
 )
+from muster_common.api.rollout import Brake, Rollout
 from muster_common.objects import Key, Object
 from muster_common.wording import count_of, some_of
 from muster_hub.propagation.fleet import Fleet
 from muster_hub.propagation.outcome import Delivered, Outcome, RemovalHeld, Undelivered
 from muster_hub.propagation.replica import Content, Replica, ReplicaKey
 from muster_hub.propagation.routes import PlacementKey
+from muster_hub.rollout.news import AWAITING_APPROVAL, ROLLED_OUT, hold_message, rollout_condition
 from muster_hub.status.summary import UNREACHABLE, overall, summarise, unconfirmed, unknown_because
 
 EXCLUDED = "Excluded"
 _DELIVERING = "Delivering"
 _STALE = "Stale"
+_PREVIOUS_REVISION = "PreviousRevision"
+_AWAITING_WAVE = "AwaitingWave"
 _NOT_DELIVERED = "NotDelivered"
 # Every entry has its reason. With a message each as well, a large fleet would outgrow etcd's limit for an object.
 _MOST_MESSAGES = 200
@@ -41,6 +45,8 @@ def root_status(
     *,
     now: datetime,
     last_seen: Callable[[str], str] = lambda _: NEVER_SEEN,
+    rollout: Rollout | None = None,
+    brake: Brake | None = None,
 ) -> PolicyStatus:
     entries = [] if root.spec.disabled else list(_entries(root, fleet, replica_on, outcomes, last_seen))
     states = {e.clustername: e.compliant or "Unknown" for e in entries if e.reason != EXCLUDED}
@@ -48,7 +54,8 @@ def root_status(
     verdict, compliant = overall(states, next(filter(None, questions), None), fleet.silent)
     if root.spec.disabled:
         compliant = unknown_because("Disabled", "The policy is disabled.")
-    conditions = [compliant, _propagated(root.key, fleet, entries, outcomes)]
+    conditions = [compliant, _propagated(root.key, fleet, entries, outcomes, brake)]
+    conditions += [rollout_condition(rollout)] if rollout else []
     return PolicyStatus(
         compliant=verdict,
         observed_generation=root.metadata.generation,
@@ -56,6 +63,8 @@ def root_status(
         summary=summarise(states, excluded=len(entries) - len(states)),
         placement=list(_placements(root.key, fleet)),
         status=entries,
+        rollout=rollout,
+        brake=brake,
     )
 
 
@@ -67,6 +76,7 @@ def blind_status(root: Policy, problem: str, *, now: datetime) -> PolicyStatus:
         *(c for c in root.status.conditions if c.type == "Compliant" and stands),
         *([] if stands else [unknown_because("InputsUnavailable", message)]),
         Condition(type="Propagated", status="False", reason="InputsUnavailable", message=message),
+        *(c for c in root.status.conditions if c.type == ROLLED_OUT),
     ]
     conditions = stamp(conditions, root.status.conditions, generation=root.metadata.generation, now=now)
     doubted = {"compliant": "Unknown", "reason": "InputsUnavailable"}
@@ -107,9 +117,16 @@ def judge(wanted: Content, outcome: Outcome | None, replica: Replica | None) -> 
 
 def _after_restart(previous: ClusterCompliance, wanted: Content, replica: Replica | None) -> Finding:
     """The hub has not come to this replica yet. Saying so would be a write for nothing."""
-    if previous.compliant != "Compliant" and previous.reason not in (_STALE, UNREACHABLE):
+    if previous.compliant != "Compliant" and previous.reason not in (_STALE, UNREACHABLE, _AWAITING_WAVE):
         return previous.compliant or "Unknown", previous.reason, previous.message
     return judge(wanted, Delivered(wanted.revision, replica.revision) if replica else None, replica)
+
+
+def _on_previous_revision(finding: Finding) -> Finding:
+    """A violation of what a cluster is running stands, but its Compliant says nothing of the root as that is now."""
+    if finding[0] == "Compliant":
+        return "Unknown", _PREVIOUS_REVISION, ""
+    return finding if finding[1] else (finding[0], _PREVIOUS_REVISION, "")
 
 
 def _with_last_seen(
@@ -144,6 +161,8 @@ def _entries(
             state, reason, message = _after_restart(previous[cluster], wanted, replica_on(cluster))
         elif wanted:
             state, reason, message = judge(wanted, outcomes.get(cluster), replica_on(cluster))
+        elif assignment.placed_by:
+            state, reason, message = "Unknown", _AWAITING_WAVE, ""
         elif assignment.excluded_by:
             state, reason, message = (
                 "Unknown",
@@ -156,15 +175,17 @@ def _entries(
             state, reason, message = _with_last_seen(
                 (state, reason, message), previous.get(cluster), fleet.silent.get(cluster), last_seen(cluster)
             )
+        if wanted and fleet.version(key) is not root:
+            state, reason, message = _on_previous_revision((state, reason, message))
         messages += bool(message)
-        remaining = sorted({route.binding for route in assignment.placed_by}) if assignment.excluded_by else []
         yield ClusterCompliance(
             clustername=cluster,
             clusternamespace=cluster,
             compliant=state,
             reason=reason,
             message=message if messages <= _MOST_MESSAGES else "",
-            remaining_bindings=[RemainingBinding(placement_binding=binding) for binding in remaining],
+            remaining_bindings=[RemainingBinding(placement_binding=binding) for binding in assignment.in_spite],
+            inform_only=assignment.override == "inform",
         )
 
 
@@ -182,11 +203,13 @@ def _placements(root: Key, fleet: Fleet) -> Iterator[PlacementEntry]:
 
 
 def _propagated(
-    root: Key, fleet: Fleet, entries: list[ClusterCompliance], outcomes: Mapping[str, Outcome]
+    root: Key, fleet: Fleet, entries: list[ClusterCompliance], outcomes: Mapping[str, Outcome], brake: Brake | None
 ) -> Condition:
     def failed(reason: str, message: str) -> Condition:
         return Condition(type="Propagated", status="False", reason=reason, message=message)
 
+    if brake and brake.held:
+        return failed(AWAITING_APPROVAL, hold_message(root, brake))
     if held := {cluster: o.problem for cluster, o in outcomes.items() if isinstance(o, RemovalHeld)}:
         return failed("RemovalHeld", f"Not removed from {some_of(held)}: {held[min(held)]}")
     if undelivered := {e.clustername: e.message for e in entries if e.reason == _NOT_DELIVERED}:
@@ -196,5 +219,8 @@ def _propagated(
             return failed("PlacementUndecided", f"Its clusters are not all known: {question}.")
     if any(entry.reason == _DELIVERING for entry in entries):
         return failed(_DELIVERING, "The replicas are being written.")
+    staging = fleet.revisions.staging.get(root)
+    if staging and staging.current != staging.last_good:
+        return failed("RolloutIncomplete", f"This revision is not rolled out yet; see the {ROLLED_OUT} condition.")
     placed = count_of(sum(entry.reason != EXCLUDED for entry in entries), "cluster")
     return Condition(type="Propagated", status="True", reason="Propagated", message=f"Up to date for {placed}.")

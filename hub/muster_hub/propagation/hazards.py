@@ -1,4 +1,4 @@
-"""The changes to a replica that a reviewer must not miss."""
+"""The changes to a replica that a reviewer must not miss, and that the brake looks for."""
 
 from collections.abc import Iterator
 from typing import Any

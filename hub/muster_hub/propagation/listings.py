@@ -1,0 +1,109 @@
+"""The clusters that each Placement and PlacementRule lists, put together from their pages."""
+
+from collections import Counter
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+from muster_common.api import names
+from muster_common.api.base import Kind
+from muster_common.api.placement import GROUP_INDEX, GROUP_NAME, Placement, PlacementDecision, PlacementRule
+from muster_common.index import Index
+from muster_common.objects import Key
+from muster_hub.placement.scheduling import is_hand_scheduled
+from muster_hub.propagation.routes import Group, PlacementKey
+
+
+class _Claim(NamedTuple):
+    """What a Placement's status says of its pages."""
+
+    pages: frozenset[Key]
+    size: int
+    is_current: bool
+
+
+class Listings:
+    """The `put` methods say which clusters came or went. An empty set means that something else about it changed."""
+
+    def __init__(self) -> None:
+        self.by_cluster: Index[str, PlacementKey] = Index()
+        self._claims: dict[PlacementKey, _Claim | None] = {}
+        self._pages: dict[PlacementKey, dict[Key, Group]] = {}
+        # Counted, because a cluster that moves between pages is in two for a moment.
+        self._listed: dict[PlacementKey, Counter[str]] = {}
+
+    def exists(self, placement: PlacementKey) -> bool:
+        return placement in self._claims
+
+    def listed(self, placement: PlacementKey) -> Set[str]:
+        return self._listed[placement].keys() if self.exists(placement) and placement in self._listed else frozenset()
+
+    def groups(self, placement: PlacementKey) -> list[Group]:
+        pages: dict[tuple[int, str], list[frozenset[str]]] = {}
+        for page in self._pages.get(placement, {}).values() if self.exists(placement) else ():
+            pages.setdefault((page.index, page.name), []).append(page.clusters)
+        return [Group(*group, frozenset().union(*pages[group])) for group in sorted(pages)]
+
+    def is_decided(self, placement: PlacementKey) -> bool:
+        """Pages are written one at a time, and can be deleted by hand. Some of them are not the decision."""
+        seen, claim = self._pages.get(placement, {}), self._claims[placement]
+        return bool(seen) if claim is None else bool(claim.pages) and claim.pages <= seen.keys()
+
+    def is_settled(self, placement: PlacementKey) -> bool:
+        """The status is written after the pages, so until it agrees with them more changes are on their way."""
+        claim = self._claims.get(placement)
+        return claim is None or (claim.is_current and claim.size in (0, len(self.listed(placement))))
+
+    def put_placement(self, placement: PlacementKey, new: Kind | None) -> Set[str] | None:
+        existed = self.exists(placement)
+        claim = self._claims.pop(placement, None)
+        if new:
+            self._claims[placement] = _claim_of(new)
+        if existed != self.exists(placement):
+            return self._listed.get(placement, Counter()).keys()
+        return frozenset() if claim != self._claims.get(placement) else None
+
+    def put_page(self, old: Kind | None, new: Kind | None) -> Iterator[tuple[PlacementKey, Set[str]]]:
+        before, after = _listing(old), _listing(new)
+        if before == after or not (page := new or old):
+            return
+        for placement in before.keys() | after.keys():
+            pages, listed = self._pages.setdefault(placement, {}), self._listed.setdefault(placement, Counter())
+            left = pages.pop(page.key).clusters if page.key in pages else frozenset()
+            if placement in after:
+                pages[page.key] = after[placement]
+            came = after[placement].clusters if placement in after else frozenset()
+            listed.update(came - left)
+            listed.subtract(left - came)
+            dropped, added = {c for c in left - came if not listed[c]}, {c for c in came - left if listed[c] == 1}
+            for cluster in dropped:
+                del listed[cluster]
+                self.by_cluster.move(placement, [cluster], ())
+            for cluster in added:
+                self.by_cluster.move(placement, (), [cluster])
+            if not pages:
+                del self._pages[placement], self._listed[placement]
+            yield placement, dropped | added
+
+
+def _claim_of(placement: Kind) -> _Claim | None:
+    if not isinstance(placement, Placement) or is_hand_scheduled(placement):
+        return None
+    metadata, status = placement.metadata, placement.status
+    return _Claim(
+        frozenset(Key(metadata.namespace, name) for group in status.decision_groups for name in group.decisions),
+        status.number_of_selected_clusters,
+        all(condition.observed_generation in (None, metadata.generation) for condition in status.conditions),
+    )
+
+
+def _listing(page: Kind | None) -> dict[PlacementKey, Group]:
+    """A PlacementRule is its own page, once it has been scheduled."""
+    if isinstance(page, PlacementDecision) and (owner := page.metadata.labels.get(names.PLACEMENT)):
+        placement, labels = PlacementKey("Placement", page.metadata.namespace, owner), page.metadata.labels
+    elif isinstance(page, PlacementRule) and "decisions" in page.status.model_fields_set:
+        placement, labels = PlacementKey("PlacementRule", *page.key), {}
+    else:
+        return {}
+    index = labels.get(GROUP_INDEX, "")
+    clusters = frozenset(decision.cluster_name for decision in page.status.decisions)
+    return {placement: Group(int(index) if index.isdecimal() else 0, labels.get(GROUP_NAME, ""), clusters)}

@@ -1,0 +1,62 @@
+"""Which version of a root each cluster is to have, by the record of the root's rollout."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from muster_common.api.policy import Policy
+from muster_common.api.revision import Revision, StoredRevision
+from muster_common.objects import Key
+
+
+@dataclass(frozen=True, slots=True)
+class Staging:
+    """Of one root that has a rollout strategy."""
+
+    current: str
+    last_good: str
+    pins: Mapping[str, str] = field(default_factory=dict)
+    unstored: Revision | None = None
+    """What the root was when it got its strategy, until a rollout has begun and has stored that."""
+
+    def revision_on(self, cluster: str) -> str:
+        return self.pins.get(cluster, self.last_good)
+
+
+class Revisions:
+    def __init__(self) -> None:
+        self.staging: dict[Key, Staging] = {}
+        self._stored: dict[Key, dict[str, tuple[str, Policy]]] = {}
+
+    def stored(self, root: Key) -> dict[str, str]:
+        """The revision in each of the root's ControllerRevisions, by the name of that."""
+        return {name: revision for name, (revision, _) in self._stored.get(root, {}).items()}
+
+    def versions(self, root: Key) -> Iterable[Policy]:
+        return (version for _, version in self._stored.get(root, {}).values())
+
+    def version(self, root: Policy, revision: str) -> Policy | None:
+        staging = self.staging[root.key]
+        if revision == staging.current:
+            return root
+        if staging.unstored and revision == staging.last_good:
+            return staging.unstored.as_root(root.key)
+        return next((found for id_, found in self._stored.get(root.key, {}).values() if id_ == revision), None)
+
+    def put_root(self, key: Key, old: Policy | None, new: Policy | None, *, edited: bool) -> None:
+        before = self.staging.pop(key, None)
+        if new is None or not new.spec.is_staged:
+            return
+        current = before.current if before and not edited else Revision.of(new).id
+        if rollout := new.status.rollout:
+            self.staging[key] = Staging(current, rollout.last_good, rollout.pins)
+            return
+        unstored = before.unstored if before else Revision.of(old) if old and not old.spec.disabled else None
+        self.staging[key] = Staging(current, unstored.id if unstored else "", unstored=unstored)
+
+    def put_stored(self, old: StoredRevision | None, new: StoredRevision | None) -> None:
+        if old and (of_root := self._stored.get(old.root)):
+            of_root.pop(old.metadata.name, None)
+            if not of_root:
+                del self._stored[old.root]
+        if new:
+            self._stored.setdefault(new.root, {})[new.metadata.name] = new.data.id, new.data.as_root(new.root)

@@ -1,0 +1,1 @@
+"""Safe change: waves that halt, and the brake on mass removal."""

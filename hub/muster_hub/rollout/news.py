@@ -1,0 +1,68 @@
+"""What conditions and Events say of rollouts, the brake and exclusions."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from muster_common.api.base import Condition
+from muster_common.api.policy import PolicyStatus
+from muster_common.api.policy_set import PolicySetStatus
+from muster_common.api.rollout import Brake, Rollout
+from muster_common.clock import rfc3339
+from muster_common.objects import Key
+from muster_common.wording import count_of, some_of
+
+ROLLED_OUT = "RolledOut"
+AWAITING_APPROVAL = "AwaitingApproval"
+
+
+class News(NamedTuple):
+    reason: str
+    message: str
+    warning: bool = False
+
+
+def rollout_condition(rollout: Rollout) -> Condition:
+    complete = rollout.phase == "Complete"
+    return Condition(
+        type=ROLLED_OUT, status="True" if complete else "False", reason=rollout.phase, message=_with_cause(rollout)
+    )
+
+
+def hold_message(root: Key, brake: Brake) -> str:
+    return (
+        f"Its removal from {count_of(len(brake.held), 'cluster')} would prune, and is held: {some_of(brake.held)}. "
+        f"Undo the cause, or run `muster rollout approve {root.name} -n {root.namespace}`."
+    )
+
+
+def policy_news(root: Key, old: PolicyStatus, new: PolicyStatus) -> Iterator[News]:
+    before, after = old.rollout, new.rollout
+    if after and (not before or (before.revision, before.phase) != (after.revision, after.phase)):
+        stopped = after.phase in ("Halted", "RolledBack")
+        if after.phase != "Blocked" and after.message:
+            yield News(f"Rollout{after.phase}", _with_cause(after), warning=stopped)
+    was, held = old.brake or Brake(), new.brake or Brake()
+    if approved := held.released_clusters.intersection(was.held):
+        yield News("RemovalApproved", f"Its removal from {some_of(approved)} was approved.")
+    elif was.held and not held.held:
+        yield News("RemovalCancelled", "No removal is held any more.")
+    if held.held and held.held_since != was.held_since:
+        yield News("RemovalHeld", hold_message(root, held), warning=True)
+
+
+def set_news(old: PolicySetStatus, new: PolicySetStatus) -> Iterator[News]:
+    for exclusion in new.expired_exclusions:
+        if exclusion not in old.expired_exclusions and exclusion.expires:
+            owner = f" (owner: {exclusion.owner})" if exclusion.owner else ""
+            yield News(
+                "ExclusionExpired",
+                f"The exclusion of {exclusion.policy_name} on {some_of(exclusion.clusters)}{owner} "
+                f"expired at {rfc3339(exclusion.expires)}, and no longer applies.",
+            )
+
+
+def _with_cause(rollout: Rollout) -> str:
+    if rollout.phase not in ("Halted", "RolledBack") or not rollout.failures:
+        return rollout.message
+    first = rollout.failures[0]
+    return f"{rollout.message} {first.cluster}: {first.message or first.reason}"

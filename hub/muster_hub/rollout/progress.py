@@ -1,0 +1,210 @@
+"""The next step of a rollout, from its record, what the clusters report, and the time."""
+
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from muster_common.api.policy import Compliance
+from muster_common.api.rollout import Failure, Rollout, RolloutStrategy, Superseded
+from muster_common.wording import count_of, some_of
+from muster_hub.propagation.routes import Group
+from muster_hub.rollout.waves import Stage, missing_canary, stages_of, waves_left
+
+# An enforcing policy can report a violation for the moment that it takes to repair it.
+VIOLATION_GRACE = timedelta(seconds=5)
+# A deadline may have passed while the hub was down. The clusters get this long to be heard again.
+SILENCE_GRACE = timedelta(minutes=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """How an updated cluster is doing on the new revision."""
+
+    state: Compliance
+    detail: str
+    since: datetime
+    """When this hub process first saw it in that state."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """What a step is decided from, besides the record."""
+
+    revision: str
+    strategy: RolloutStrategy
+    groups: Sequence[Group]
+    """The clusters to reach: those that the policy is placed on, less those that an exclusion sets to inform."""
+    present: Set[str]
+    """The clusters that it is placed on, or that still have a replica."""
+    standings: Mapping[str, Standing]
+    """A cluster is absent until the hub has come to its replica."""
+    last_good: str = ""
+    """Empty if there is none, or if its ControllerRevision is gone."""
+    paused: bool = False
+    retry: str = ""
+    obstacle: str | None = None
+
+
+class Step(NamedTuple):
+    rollout: Rollout
+    recheck_at: datetime | None = None
+
+
+def advance(previous: Rollout | None, scene: Scene, now: datetime) -> Step:
+    rollout = _steered(previous, scene, now)
+    if rollout.revision == rollout.last_good:
+        return Step(_complete(rollout))
+    if rollout.phase == "RolledBack":
+        return Step(rollout)
+    if rollout.phase == "Halted":
+        return Step(_stopped(rollout, scene))
+    if scene.obstacle:
+        return Step(_with(rollout, phase="Blocked", message=f"No wave can start: {scene.obstacle}."))
+    stages = stages_of(scene.strategy, scene.groups)
+    targets = {cluster for stage in stages for cluster in stage.clusters}
+    updated = targets.intersection(rollout.updated)
+    if not updated <= scene.standings.keys():
+        return Step(rollout)
+    troubled = {c: scene.standings[c] for c in sorted(updated) if scene.standings[c].state != "Compliant"}
+    failures, next_failure = _failures(rollout, troubled, scene.strategy.settings.deadline, now)
+    rollout = _with(_without_departed(rollout, scene.present), failures=failures, clusters=len(targets))
+    failed = {failure.cluster for failure in failures}
+    if any(len(failed.intersection(stage.clusters)) > stage.tolerated for stage in stages):
+        return Step(_stopped(rollout, scene))
+    if awaited := troubled.keys() - failed:
+        waiting = _running(rollout, scene, f"is waiting for {some_of(awaited)} to be Compliant")
+        return Step(_with(waiting, wave_succeeded_at=None), next_failure)
+    if updated:
+        rollout = _with(rollout, wave_succeeded_at=rollout.wave_succeeded_at or now)
+        soaked_at = (rollout.wave_succeeded_at or now) + scene.strategy.settings.soak
+        if now < soaked_at:
+            soaking = f"must stay Compliant for {scene.strategy.settings.min_success_time}"
+            return Step(_running(rollout, scene, soaking), soaked_at)
+    return Step(_next_wave(rollout, scene, stages, updated, now))
+
+
+def _steered(previous: Rollout | None, scene: Scene, now: datetime) -> Rollout:
+    """Take in an edit, which starts again from the first wave, and a request for another try."""
+    last_good = previous.last_good if previous else scene.last_good
+    fresh = Rollout(revision=scene.revision, last_good=last_good, phase="Progressing", retry=scene.retry)
+    if previous is None:
+        return fresh
+    if previous.revision != scene.revision:
+        return _with(fresh, superseded=_grouped(previous.pins))
+    if previous.retry == scene.retry:
+        return previous
+    if previous.phase == "RolledBack":
+        return fresh
+    if previous.phase == "Halted":
+        return _with(previous, phase="Progressing", failures=[], wave_started_at=now, retry=scene.retry)
+    return _with(previous, retry=scene.retry)
+
+
+def _failures(
+    rollout: Rollout, troubled: Mapping[str, Standing], deadline: timedelta | None, now: datetime
+) -> tuple[list[Failure], datetime | None]:
+    """Those so far, and when the next is due. A failure stands until the cluster is Compliant."""
+    known = {failure.cluster: failure for failure in rollout.failures}
+    on_the_clock = set() if rollout.wave_succeeded_at else set(rollout.wave_clusters)
+    failures, upcoming = [], []
+    for cluster, standing in troubled.items():
+        due = _fails_at(standing, rollout.wave_started_at if cluster in on_the_clock else None, deadline)
+        if cluster in known:
+            failures.append(known[cluster])
+        elif due and due <= now and standing.state == "NonCompliant":
+            failures.append(Failure(cluster=cluster, reason="NonCompliant"))
+        elif due and due <= now:
+            failures.append(Failure(cluster=cluster, reason="TimedOut", message=standing.detail))
+        elif due:
+            upcoming.append(due)
+    return failures, min(upcoming, default=None)
+
+
+def _fails_at(standing: Standing, wave_start: datetime | None, deadline: timedelta | None) -> datetime | None:
+    """`wave_start` is None for a cluster whose wave has already succeeded."""
+    if standing.state == "NonCompliant":
+        earliest = standing.since + VIOLATION_GRACE
+        return max(earliest, wave_start + deadline) if wave_start and deadline else earliest
+    if deadline is None:
+        return None
+    return max(standing.since + min(deadline, SILENCE_GRACE), (wave_start or standing.since) + deadline)
+
+
+def _next_wave(rollout: Rollout, scene: Scene, stages: Sequence[Stage], updated: Set[str], now: datetime) -> Rollout:
+    if not stages:
+        return _with(rollout, phase="Blocked", message="No wave can start: the policy is placed on no cluster.")
+    past_canaries = any(not stage.mandatory and not updated.isdisjoint(stage.clusters) for stage in stages)
+    if not past_canaries and (group := missing_canary(scene.strategy, scene.groups)):
+        fix = "check its name against the Placement's decisionGroups"
+        message = f"No wave can start: the mandatory decision group {group} has no cluster; {fix}."
+        return _with(rollout, phase="Blocked", message=message)
+    wave = next(waves_left(stages, updated), None)
+    if wave is None:
+        # A budget that tolerates every failure does not make a revision good.
+        return _stopped(rollout, scene) if len(rollout.failures) == len(updated) else _complete(rollout)
+    if scene.paused:
+        return _with(rollout, phase="Paused", message=f"Paused before wave {rollout.wave + 1}: {some_of(wave)}.")
+    pins = rollout.pins | dict.fromkeys(wave, "")
+    started = _with(
+        rollout,
+        updated=sorted({*rollout.updated, *wave}),
+        superseded=_grouped({c: pins[c] for part in rollout.superseded for c in part.clusters if pins[c]}),
+        wave=rollout.wave + 1,
+        wave_clusters=wave,
+        wave_started_at=now,
+        wave_succeeded_at=None,
+    )
+    return _running(started, scene, f"is waiting for {some_of(wave)} to be Compliant")
+
+
+def _running(rollout: Rollout, scene: Scene, activity: str) -> Rollout:
+    share = f"{len(rollout.updated)} of {count_of(rollout.clusters, 'cluster')} updated"
+    phase = "Paused" if scene.paused else "Progressing"
+    return _with(rollout, phase=phase, message=f"Wave {rollout.wave} {activity}; {share}.")
+
+
+def _stopped(rollout: Rollout, scene: Scene) -> Rollout:
+    failed = f"Revision {rollout.revision} failed on {some_of([failure.cluster for failure in rollout.failures])}"
+    fix = "Edit the policy, or try again with `muster rollout resume`."
+    if scene.strategy.settings.on_failure == "Rollback" and scene.last_good:
+        message = f"{failed}, and was rolled back to {rollout.last_good}. {fix}"
+        return _with(rollout, phase="RolledBack", message=message, updated=[], superseded=[])
+    stranded = ", and there is no revision to go back to" if scene.strategy.settings.on_failure == "Rollback" else ""
+    return _with(rollout, phase="Halted", message=f"{failed}{stranded}. {fix}")
+
+
+def _complete(rollout: Rollout) -> Rollout:
+    if rollout.phase == "Complete":
+        return rollout
+    tolerated = f", though it failed on {some_of([f.cluster for f in rollout.failures])}" if rollout.failures else ""
+    return Rollout(
+        revision=rollout.revision,
+        last_good=rollout.revision,
+        phase="Complete",
+        message=f"Revision {rollout.revision} is rolled out{tolerated}.",
+        failures=rollout.failures,
+        retry=rollout.retry,
+    )
+
+
+def _without_departed(rollout: Rollout, present: Set[str]) -> Rollout:
+    """One that comes back is then like any other that joins."""
+    earlier = {cluster: part.revision for part in rollout.superseded for cluster in part.clusters if cluster in present}
+    return _with(
+        rollout,
+        updated=[cluster for cluster in rollout.updated if cluster in present],
+        wave_clusters=[cluster for cluster in rollout.wave_clusters if cluster in present],
+        superseded=_grouped(earlier),
+    )
+
+
+def _grouped(pins: Mapping[str, str]) -> list[Superseded]:
+    return [
+        Superseded(revision=revision, clusters=sorted(cluster for cluster in pins if pins[cluster] == revision))
+        for revision in sorted(set(pins.values()))
+    ]
+
+
+def _with(rollout: Rollout, **changes: Any) -> Rollout:
+    return rollout.model_copy(update=changes)

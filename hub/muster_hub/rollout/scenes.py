@@ -1,0 +1,57 @@
+"""Reads the Fleet for what a step of a rollout is decided from."""
+
+from collections.abc import Callable, Mapping, Set
+from datetime import datetime
+
+from muster_common.api import names
+from muster_common.api.policy import Policy
+from muster_common.api.rollout import RolloutStrategy
+from muster_hub.propagation.fleet import Fleet
+from muster_hub.propagation.outcome import Outcome
+from muster_hub.propagation.replica import Replica, ReplicaKey
+from muster_hub.rollout.progress import Scene, Standing
+from muster_hub.status.root import judge
+from muster_hub.status.summary import UNREACHABLE
+
+
+def standings_of(
+    root: Policy,
+    fleet: Fleet,
+    replica_on: Callable[[str], Replica | None],
+    outcomes: Mapping[str, Outcome],
+    earlier: Mapping[str, Standing],
+    now: datetime,
+) -> dict[str, Standing]:
+    """Of the clusters that have been given the root's current revision."""
+    rollout = root.status.rollout
+    if rollout is None or rollout.revision != fleet.revisions.staging[root.key].current:
+        return {}
+    standings = {}
+    for cluster in rollout.updated:
+        if cluster not in outcomes or not (wanted := fleet.wanted(ReplicaKey(root.key, cluster))):
+            continue
+        state, reason, message = judge(wanted, outcomes[cluster], replica_on(cluster))
+        if cluster in fleet.silent and state != "NonCompliant":
+            state, reason, message = "Unknown", UNREACHABLE, ""
+        before = earlier.get(cluster)
+        since = before.since if before and before.state == state else now
+        standings[cluster] = Standing(state, f"no verdict in time ({message or reason or state})", since)
+    return standings
+
+
+def scene_of(
+    root: Policy, fleet: Fleet, *, replicated: Set[str], standings: Mapping[str, Standing], obstacle: str | None = None
+) -> Scene:
+    """`replicated` are the updated clusters that have a replica."""
+    staging, annotations = fleet.revisions.staging[root.key], root.metadata.annotations
+    return Scene(
+        revision=staging.current,
+        strategy=root.spec.rollout_strategy or RolloutStrategy(),
+        groups=fleet.groups(root.key),
+        present=fleet.placed(root.key) | replicated,
+        standings=standings,
+        last_good=staging.last_good if fleet.revisions.version(root, staging.last_good) else "",
+        paused=annotations.get(names.ROLLOUT_PAUSED) == "true",
+        retry=annotations.get(names.ROLLOUT_RETRY, ""),
+        obstacle=obstacle or fleet.unsettled(root.key),
+    )
