@@ -1,11 +1,13 @@
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from muster_cli.lint.checks import lint
+from muster_cli.lint import checks
 from muster_cli.lint.editor_schemas import editor_schemas
 from muster_cli.lint.sources import read_paths, read_text
 from muster_cli.lint.templates import LOOKUPS
@@ -13,6 +15,8 @@ from muster_common import documents
 from muster_common.api.membership import UNAVAILABLE, UNREACHABLE
 from muster_common.api.names import CLUSTER_GROUP, DISABLE_TEMPLATES, POLICY_GROUP, TEMPLATE_ENGINE
 from muster_common.templates.lookups import Lookups
+
+lint = partial(checks.lint, now=datetime(2030, 1, 31, 12, tzinfo=UTC))
 
 V1 = f"{POLICY_GROUP}/v1"
 JINJA, DISABLED = {TEMPLATE_ENGINE: "jinja2"}, {DISABLE_TEMPLATES: "true"}
@@ -214,6 +218,117 @@ def test_several_objects(objects, wanted):
     assert_finds(objects, wanted)
 
 
+LATER = "2030-01-31T12:00:01Z"
+
+
+def excluding(*terms):
+    exclusions = [{"policyName": "p", "clusterNames": ["a"], "expires": LATER} | given for given in terms]
+    return [P, policy_set("p", exclusions=exclusions), *placed("s", kind="PolicySet")]
+
+
+EXCLUSIONS = {
+    "a second to go": ([{}], ""),
+    "at the very moment": ([{"expires": "2030-01-31T12:00:00Z"}], "warning expired-exclusion: 12:00:00Z"),
+    "past in another zone": ([{"expires": "2030-01-31T12:30:00+01:00"}], "warning expired-exclusion: no longer"),
+    "to come in another zone": ([{"expires": "2030-01-31T11:30:00.5-01:00"}], ""),
+    "open-ended": ([{"expires": None}], "warning open-ended-exclusion: never ends"),
+    "a misspelt mode": ([{"mode": "inform"}], 'error schema: did you mean "Inform"'),
+    "the same terms": ([{}, {"clusterNames": ["b"], "reason": "other"}], "error exclusion: merge"),
+    "defaults spelt out": ([{}, {"mode": "Remove", "owner": ""}], "error exclusion: merge"),
+    "another mode": ([{}, {"mode": "Inform"}], ""),
+    "another owner": ([{}, {"owner": "ops"}], ""),
+    "another expiry": ([{}, {"expires": "2031-01-01T00:00:00Z"}], ""),
+}
+
+
+@pytest.mark.parametrize(("terms", "wanted"), EXCLUSIONS.values(), ids=list(EXCLUSIONS))
+def test_exclusions(terms, wanted):
+    assert_finds(excluding(*terms), wanted)
+
+
+def with_unquoted_expiry(text):
+    data = text_of(excluding({"expires": "HERE"})).replace(b"HERE", text.encode())
+    return lint(read_text(data, Path("f.yaml")))
+
+
+def test_an_expiry_needs_no_quotes():
+    assert with_unquoted_expiry(LATER) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2020-01-31",
+        "2031-01-31T12:00:00",
+        "2020-01-31 12:00:00Z",
+        "2031-01-31T12:00Z",
+        "2031-02-30T12:00:00Z",
+        "2031",
+        "''",
+    ],
+)
+def test_an_expiry_needs_a_date_a_time_and_a_zone(text):
+    [found] = with_unquoted_expiry(text)
+    assert (found.level, found.field) == ("error", "spec.exclusions[0].expires")
+    assert "a time and a time zone" in found.cause
+
+
+@pytest.mark.parametrize(
+    ("terms", "level"), [({}, "warning"), ({"mode": "Inform"}, "error"), ({"expires": "2020-01-01T00:00:00Z"}, "error")]
+)
+def test_only_a_removal_in_force_may_keep_clashing_policies_apart(terms, level):
+    objects = excluding(terms)
+    objects[1]["spec"]["policies"].append("q")
+    found = lint(read_text(text_of([*objects, policy(config(), name="q")]), Path("f")))
+    assert [f.level for f in found if f.rule == "name-clash"] == [level]
+
+
+def canaries(*groups, **more):
+    return {"type": "Progressive", "mandatoryDecisionGroups": list(groups), **more}
+
+
+CANARY, TYPO = {"groupName": "canary"}, {"groupName": "canery"}
+GROUPS = {"groupStrategy": {"decisionGroups": [CANARY | {"groupClusterSelector": {}}]}}
+STRATEGIES = {
+    "sound": (canaries(CANARY, maxConcurrency="25%", maxFailures=0, minSuccessTime="1h30m"), ""),
+    "a block for another type": (canaries(progressivePerGroup={}), "error schema: needs type: ProgressivePerGroup"),
+    "a block with no type": ({"progressive": {}}, "error schema: needs type: Progressive"),
+    "the block all": (canaries(all={}), "error schema: needs type: All"),
+    "waves with type All": ({"maxConcurrency": 2}, "error schema: one wave"),
+    "canaries in the block all": ({"all": {"mandatoryDecisionGroups": [CANARY]}}, "error schema: one wave"),
+    "null is absent in a block": ({"all": {"maxConcurrency": None}}, ""),
+    "a group with neither": (canaries({}), "error schema: groupName or groupIndex"),
+    "waves of none": (canaries(maxConcurrency=0), "error schema: at least 1"),
+    "over 100%": (canaries(maxFailures="101%"), "error schema: wrong form"),
+    "days": (canaries(progressive={"progressDeadline": "1d"}), "error schema: wrong form"),
+    "a misspelt action": (canaries(onFailure="rollback"), 'error schema: did you mean "Rollback"'),
+    "a misspelt canary": (canaries(TYPO), 'warning missing-canary: did you mean "canary"'),
+    "one in the block": (
+        canaries(CANARY, progressive={"mandatoryDecisionGroups": [{"groupName": "edge"}]}),
+        "warning missing-canary: decisionGroups",
+    ),
+    "the block replaces the rest": (canaries(TYPO, progressive={"mandatoryDecisionGroups": []}), ""),
+    "the index of the other clusters": (canaries({"groupIndex": 1}), ""),
+    "an index beyond": (canaries({"groupIndex": 2}), 'warning missing-canary: "2"'),
+}
+
+
+@pytest.mark.parametrize(("strategy", "wanted"), STRATEGIES.values(), ids=list(STRATEGIES))
+def test_rollout_strategies(strategy, wanted):
+    assert_finds([policy(rolloutStrategy=strategy), *placed("p", decisionStrategy=GROUPS)], wanted)
+
+
+def test_a_canary_may_come_from_any_placement_that_places_the_policy():
+    staged, grouped = policy(rolloutStrategy=canaries(CANARY)), placed("p", name="g", decisionStrategy=GROUPS)
+    assert_finds([staged, *placed("p"), *grouped], "")
+    assert_finds([staged, *placed("p"), grouped[1]], "warning missing-reference: Placement")
+    assert_finds(
+        [staged, *placed("p"), grouped[0], grouped[1] | {"subFilter": "restricted"}], "warning missing-canary: "
+    )
+    cut = {"groupStrategy": {"clustersPerDecisionGroup": 2}}
+    assert_finds([policy(rolloutStrategy=canaries({"groupIndex": 7})), *placed("p", decisionStrategy=cut)], "")
+
+
 FILE = f"""\
 ---
 # Empty.
@@ -253,8 +368,9 @@ def variations(value):
 
 def test_no_shape_breaks_a_check():
     rich = policy(config(SECRET, pruneObjectBehavior="DeleteAll"), annotations=JINJA, dependencies=on("s", "PolicySet"))
-    excluding = policy_set("p", exclusions=[{"policyName": "p", "clusterNames": ["a"]}])
-    objects = [rich, admission(validate={"pattern": {"a": 1}}), excluding, *only_in("dev", "p")]
+    rich["spec"]["rolloutStrategy"] = canaries(CANARY, {"groupIndex": 3})
+    placing = placed("p", selector={"labelSelector": {"matchLabels": {"env": "dev"}}}, decisionStrategy=GROUPS)
+    objects = [rich, admission(validate={"pattern": {"a": 1}}), excluding({})[1], *placing]
     for changed in list(variations(objects))[5:]:
         assert all(f.line > 0 and f.cause and f.fix for f in lint(read_text(text_of(changed), Path("f"))))
 
@@ -281,6 +397,25 @@ def test_a_generator_is_linted_through_what_it_makes(tmp_path):
     assert [(f.line, f.rule, f.object) for f in lint(read_paths([generator])[1])] == [
         (6, "template", "Policy policies/p")
     ]
+
+
+def test_a_generated_placement_outlasts_an_outage_and_a_bare_one_is_warned_of(tmp_path):
+    (tmp_path / "map.yaml").write_bytes(text_of([thing("v1", "ConfigMap", "m")]))
+    bare = placed("p")[0]
+    bare["metadata"]["namespace"] = "policies"
+    (tmp_path / "bare.yaml").write_bytes(text_of([bare]))
+
+    def linted(placement):
+        defaults = {"namespace": "policies", "remediationAction": "enforce", "pruneObjectBehavior": "DeleteAll"}
+        entry = {"name": "p", "manifests": [{"path": "map.yaml"}], "placement": placement}
+        file = tmp_path / "generator.yaml"
+        file.write_bytes(text_of([thing(V1, "PolicyGenerator", "g", policyDefaults=defaults, policies=[entry])]))
+        read = read_paths([file])[1]
+        [spec] = [site.value["spec"] for site in read if site.text("kind") == "Placement"]
+        return spec.get("tolerations"), [f.rule for f in lint(read)]
+
+    assert linted({"labelSelector": {"env": "dev"}}) == (TOLERATIONS[::-1], [])
+    assert linted({"placementPath": "bare.yaml"}) == (None, ["prune-on-outage"])
 
 
 def run(*arguments, objects=()):

@@ -23,9 +23,10 @@ def lint_files(
     """
     from muster_cli.lint import checks, formats, sources  # Kept from `muster --help`, which loads every command.
     from muster_cli.output import console, serialised
+    from muster_common import clock
 
     files, read = sources.read_paths(paths)
-    findings = checks.lint(read, namespace)
+    findings = checks.lint(read, namespace, now=clock.now())
     if output == "text":
         console().print(formats.as_text(findings, len(files)), soft_wrap=True)
     else:

@@ -182,19 +182,9 @@ def _rule_faults(policy: Site) -> Iterator[Finding]:
 
 
 def _set_faults(policy_set: Site) -> Iterator[Finding]:
-    members = policy_set.each("spec", "policies")
-    for member in members:
+    for member in policy_set.each("spec", "policies"):
         if member.value != "" and (not member_name(member) or len(member.mapping()) > 1):
             yield member.error("schema", "this names no policy", "write `- my-policy` or `- name: my-policy`")
-    names, seen = set(map(member_name, members)), set()
-    for exclusion in policy_set.each("spec", "exclusions"):
-        name, field = exclusion.text("policyName"), exclusion.at("policyName")
-        if name and name not in names:
-            fix = spelling_hint(name, names) or "add it to spec.policies, or remove the exclusion"
-            yield field.error("exclusion", f'the excluded policy "{name}" is not a member of the set', fix)
-        elif name and name in seen:
-            yield field.error("exclusion", f'"{name}" has several exclusions', "merge them")
-        seen.add(name)
 
 
 def _placement_faults(site: Site) -> Iterator[Finding]:

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import product
 
+from muster_cli.lint.exclusions import removed_members
 from muster_cli.lint.findings import Finding, Site, spelling_hint
 from muster_cli.lint.kinds import kind_of
 from muster_cli.lint.objects import definitions_of, member_name
@@ -24,7 +26,7 @@ class Route:
 
 
 class Repository:
-    def __init__(self, sites: Sequence[Site], namespace: str) -> None:
+    def __init__(self, sites: Sequence[Site], namespace: str, now: datetime) -> None:
         self._namespace = namespace
         self._by_kind: dict[str, dict[str, list[Site]]] = defaultdict(lambda: defaultdict(list))
         for site in filter(kind_of, sites):
@@ -33,7 +35,7 @@ class Repository:
         self.active_policies = [p for p in self.all("Policy") if p.at("spec", "disabled").value is not True]
         self.routes: dict[Site, list[Route]] = defaultdict(list)
         for binding in self.all("PlacementBinding"):
-            self._add_routes(binding)
+            self._add_routes(binding, now)
 
     def all(self, kind: str) -> list[Site]:
         return [site for named in self._by_kind[kind].values() for site in named]
@@ -79,13 +81,13 @@ class Repository:
         pairs = list(product(self.placing_routes(one), self.placing_routes(other)))
         return one is other or not pairs or not all(_are_disjoint(a.placement, b.placement) for a, b in pairs)
 
-    def _add_routes(self, binding: Site) -> None:
+    def _add_routes(self, binding: Site, now: datetime) -> None:
         namespace, reference = self.namespace_of(binding), binding.at("placementRef")
         placements: list[Site | None] = [*self.find(reference.text("kind"), reference.text("name"), namespace)]
         for subject in binding.each("subjects"):
             for target in self.find(subject.text("kind"), subject.text("name"), namespace):
                 policies = self.members(target) if subject.text("kind") == "PolicySet" else [target]
-                excluded = {exclusion.text("policyName") for exclusion in target.each("spec", "exclusions")}
+                excluded = removed_members(target, now)
                 for policy, placement in product(policies, placements or [None]):
                     self.routes[policy].append(Route(binding, placement, policy.text("metadata", "name") in excluded))
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cache
 from typing import Any
 
@@ -12,6 +13,7 @@ from muster_common.objects import Object
 
 HUB_TEMPLATE = re.compile(r"\{[{%#]hub")
 
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII | re.IGNORECASE)
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "object": ((dict,), "a mapping"),
     "array": ((list,), "a list"),
@@ -36,6 +38,10 @@ class SchemaCheck:
     def faults(self, site: Site, schema: Object) -> Iterator[Finding]:
         value = site.value
         if self._is_rendered(value):
+            return
+        if schema.get("format") == "date-time" and not is_timestamp(site.text()):
+            cause = "this is not a valid date with a time and a time zone"
+            yield site.error("schema", cause, "write it as 2030-01-31T12:00:00Z or 2030-01-31T12:00:00+01:00")
             return
         wanted = "int-or-string" if schema.get("x-kubernetes-int-or-string") else schema.get("type")
         if wanted and not _has_type(value, wanted):
@@ -73,6 +79,14 @@ class SchemaCheck:
             is_misspelt = spelling_hint(name, [name]) in hints
             if name not in given and "default" not in properties.get(name, {}) and not is_misspelt:
                 yield site.error("schema", f'the required field "{name}" is missing', "add it")
+
+
+def is_timestamp(text: str) -> bool:
+    """RFC 3339, which allows fewer forms than Python does."""
+    try:
+        return bool(_TIMESTAMP.fullmatch(text) and datetime.fromisoformat(text.upper()))
+    except ValueError:
+        return False
 
 
 def _has_type(value: Any, wanted: str) -> bool:
@@ -113,12 +127,16 @@ def _value_faults(site: Site, schema: Object) -> Iterator[Finding]:
 
 
 def _holds(rule: str, value: Any) -> bool:
-    if isinstance(value, dict):
-        value = {name.replace("-", "__dash__"): item for name, item in value.items() if item is not None}
     try:
-        return _compiled(rule).holds({"self": value})
+        return _compiled(rule).holds({"self": _as_rules_see(value)})
     except EvaluationFailed:
         return True  # A field that it reads is missing or of another type, which has a finding of its own.
+
+
+def _as_rules_see(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {name.replace("-", "__dash__"): _as_rules_see(item) for name, item in value.items() if item is not None}
 
 
 @cache

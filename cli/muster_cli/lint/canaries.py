@@ -1,0 +1,47 @@
+"""Whether the decision groups that a rollout must start with can exist."""
+
+from collections.abc import Iterator, Sequence
+
+from muster_cli.lint.findings import Finding, Site, spelling_hint
+from muster_cli.lint.repository import Repository
+from muster_common.api.base import Unreadable
+from muster_common.api.rollout import MandatoryGroup
+
+_BLOCKS = {"Progressive": "progressive", "ProgressivePerGroup": "progressivePerGroup"}
+_CANARIES = "mandatoryDecisionGroups"
+
+
+def canary_faults(repository: Repository) -> Iterator[Finding]:
+    for policy in repository.active_policies:
+        placements = [route.placement for route in repository.placing_routes(policy)]
+        # A Placement that the files lack may define any group, and has a warning of its own.
+        if placements and all(placements):
+            strategies = [p.at("spec", "decisionStrategy", "groupStrategy") for p in placements if p]
+            for canary in _canaries(policy.at("spec", "rolloutStrategy")):
+                yield from _undefined(canary, strategies)
+
+
+def _canaries(strategy: Site) -> list[Site]:
+    if not (block := _BLOCKS.get(strategy.text("type"))):
+        return []
+    return strategy.each(_CANARIES) if strategy.at(block, _CANARIES).value is None else strategy.each(block, _CANARIES)
+
+
+def _undefined(canary: Site, strategies: Sequence[Site]) -> Iterator[Finding]:
+    try:
+        group = MandatoryGroup.read(canary.value)
+    except Unreadable:
+        return  # The schema has said why.
+    names = {defined.text("groupName") for strategy in strategies for defined in strategy.each("decisionGroups")}
+    if group.group_name in names - {""}:
+        return
+    if group.group_name or not any(_may_have_index(strategy, group.group_index) for strategy in strategies):
+        cause = f'no Placement of this policy defines the decision group "{group}", so no wave could start'
+        fix = "define it in the Placement's spec.decisionStrategy.groupStrategy.decisionGroups"
+        yield canary.warning("missing-canary", cause, spelling_hint(group.group_name, names - {""}) or fix)
+
+
+def _may_have_index(strategy: Site, index: int) -> bool:
+    """The clusters of no named group come last. A limit on size makes as many groups as the fleet needs."""
+    is_cut = strategy.at("clustersPerDecisionGroup").value not in (None, "100%")
+    return is_cut or index <= len(strategy.each("decisionGroups"))
