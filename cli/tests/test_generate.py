@@ -259,6 +259,18 @@ OUTPUTS = {  # the file, where to look, what is there
         "*.spec.policies",
         "[null, null, [a, b, z]]",
     ),
+    "a policy replaces or drops the default rollout": (
+        "policyDefaults: {rolloutStrategy: {type: Progressive, maxConcurrency: 2}, generatePolicyPlacement: false}, "
+        "policies: [{}, {rolloutStrategy: {type: ProgressivePerGroup}}, {rolloutStrategy: {}}]",
+        "*.spec.rolloutStrategy",
+        "[{type: Progressive, maxConcurrency: 2}, {type: ProgressivePerGroup}, null]",
+    ),
+    "a removal budget keeps its zeros": (
+        "policyDefaults: {removalBudget: {window: 1h}, generatePolicyPlacement: false}, "
+        "policies: [{}, {removalBudget: {clusters: 0, percent: 0}}]",
+        "*.spec.removalBudget",
+        "[{window: 1h}, {clusters: 0, percent: 0}]",
+    ),
     "a lone set": ("policies: [{policySets: [s]}]", "*.metadata.name", "[a, s, placement-s, binding-s]"),
     "a Placement from a file appears once": (
         "placementBindingDefaults: {name: bind}, policyDefaults: {placement: {placementPath: where.yaml}}, "
@@ -276,6 +288,10 @@ def test_output(repo, text, path, expected):
 
 REFUSALS = {
     "policies: [{severty: low}]": r'policies\[0\]: unknown key "severty"; did you mean "severity"\?',
+    "policyDefaults: {rolloutStrategy: {maxConcurrency: 2}}": "policyDefaults.rolloutStrategy: type All has one wave",
+    "policies: [{rolloutStrategy: {all: {onFailur: Halt}}}]": 'all.onFailur: unknown .* did you mean "onFailure"',
+    "policies: [{removalBudget: {percent: 101}}]": "removalBudget: percent: too large",
+    manifests("map.yaml, removalBudget: {}"): "belongs directly in policyDefaults or a policy",
     "policy_sets: []": 'did you mean "policySets"',
     "policies: [{placement: {labelSelector: {matchLabel: {x: z}}}}]": 'did you mean "matchLabels"',
     manifests("map.yaml, hubTemplateOptions: {}"): "belongs directly in policyDefaults or a policy",
@@ -318,6 +334,15 @@ REFUSALS = {
 def test_refusal(repo, text, error):
     with pytest.raises(MusterError, match=error):
         generate(write(repo, text))
+
+
+@pytest.mark.parametrize("entry", ["set.yaml", "set.yaml, patches: [{spec: {description: patched}}]"])
+def test_an_unquoted_time_comes_out_as_it_went_in(repo, entry):
+    (repo / "set.yaml").write_text(
+        f"apiVersion: {GROUP}/v1beta1\nkind: PolicySet\nmetadata: {{name: s}}\n"
+        "spec:\n  exclusions:\n    - expires: 2030-01-31T12:00:00Z\n"
+    )
+    assert "- expires: '2030-01-31T12:00:00Z'\n" in dump(generate(write(repo, manifests(entry))))
 
 
 def test_a_generator_is_known_by_group_and_kind():

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
+from muster_cli.generator.policy_fields import as_in_a_policy
 from muster_common.api.base import Model, NonEmpty
 from muster_common.api.names import POLICY_GROUP
 from muster_common.durations import parse_duration
@@ -183,6 +184,8 @@ class PolicyOptions(ManifestOptions):
     copy_policy_metadata: bool = True
     hub_template_options: HubTemplateOptions = HubTemplateOptions()
     dependencies: list[Dependency] = []
+    rollout_strategy: Annotated[Object, as_in_a_policy("rolloutStrategy")] = {}
+    removal_budget: Annotated[Object, as_in_a_policy("removalBudget")] = {}
     consolidate_manifests: bool = True
     order_manifests: bool = False
     inform_gatekeeper_policies: bool = True

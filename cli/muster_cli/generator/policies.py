@@ -46,6 +46,8 @@ def build_policy(policy: Policy, namespace: str, contents: list[list[Object]]) -
         remediationAction=_agreed_action(templates),
         dependencies=[_dependency(each, namespace) for each in policy.dependencies],
         hubTemplateOptions=_given(**policy.hub_template_options.dump()),
+        rolloutStrategy=policy.rollout_strategy,
+        removalBudget=policy.removal_budget,
     )
     if not policy.copy_policy_metadata:
         spec["copyPolicyMetadata"] = False
