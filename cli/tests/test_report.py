@@ -10,9 +10,12 @@ import pytest
 from cli.tests.report_fleets import made_up, placed, report_of, silent, violating
 from hub.tests.fleets import policy_set
 from muster_cli.report import page, sheet
+from muster_common.api.policy import Policy
 from muster_common.api.policy_set import PolicySet
+from muster_common.api.revision import Revision
 
 OK, BAD = "Compliant", "NonCompliant"
+ENDED, RUNNING = {"expires": "2030-01-15T09:30:00Z"}, {"expires": "2030-01-15T10:30:01+01:00"}
 
 
 class Parsed(HTMLParser):
@@ -36,15 +39,27 @@ def propagated(reason, problem="trouble"):
     return [{"type": "Propagated", "status": "False", "reason": reason, "message": problem}]
 
 
+def with_status(root, **status):
+    return Policy.read(root.dump() | {"status": root.status.dump() | status})
+
+
+def excluding(*terms, name="s"):
+    exclusions = [{"policyName": "p", "clusterNames": ["a"], "reason": "incident"} | given for given in terms]
+    spec = {"policies": ["p"], "exclusions": exclusions}
+    return PolicySet.read({"metadata": {"name": name, "namespace": "team"}, "spec": spec})
+
+
 def saying(text):
     """A report with `text` wherever a user or a cluster can write."""
-    exclusions = [{"policyName": "p", "clusterNames": ["b"], "reason": text}]
-    spec = {"policies": ["p"], "exclusions": exclusions}
+    terms = {"clusterNames": ["b"], "reason": text, "owner": text}
     states = {"a": BAD, "b": "Excluded", "c": text}
+    root = placed("p", states, headings=[text] * 3, conditions=propagated("NotDelivered", text))
+    failures = [{"cluster": "a", "reason": BAD, "message": text}]
+    rollout = {"revision": "new", "lastGood": text, "phase": "Halted", "message": text, "failures": failures}
     return report_of(
-        placed("p", states, headings=[text] * 3, conditions=propagated("NotDelivered", text)),
+        with_status(root, rollout=rollout, brake={"held": [text]}),
         replicas=[violating("p", "a", text, text)],
-        sets=[PolicySet.read({"metadata": {"name": "s", "namespace": "team"}, "spec": spec})],
+        sets=[excluding(terms, terms | ENDED)],
     )
 
 
@@ -109,6 +124,92 @@ def test_an_exclusion_says_why_and_whether_it_has_any_effect():
     assert "incident" in Parsed(report).text
 
 
+EXPIRY = {  # the exclusions, while the hub says Excluded; their effects; the check's state
+    "a second to go": ([RUNNING], ["Excluded"], "Excluded"),
+    "at the very moment": ([ENDED], ["Expired"], "Unknown"),
+    "renewed": ([ENDED, RUNNING], ["Expired", "Excluded"], "Excluded"),
+    "only Inform is left": ([ENDED, {"mode": "Inform"}], ["Expired", "StillPlaced"], "Unknown"),
+}
+
+
+@pytest.mark.parametrize(("terms", "effects", "state"), EXPIRY.values(), ids=list(EXPIRY))
+def test_expiry_is_judged_by_the_reports_own_time(terms, effects, state):
+    report = report_of(placed("p", {"a": "Excluded", "b": OK}), sets=[excluding(*terms)])
+    row, excused = rows(report)[0], state == "Excluded"
+    assert [e.effect for e in report.exclusions] == effects
+    assert (row["state"], row["exclusionReason"]) == (state, "incident" if excused else "")
+    assert (report.policies[0].state, page.share(report.counts)) == ((OK, "100%") if excused else ("Unknown", "50%"))
+    assert ("it has expired" in Parsed(report).text) == ("Expired" in effects)
+    assert row["expiredExclusions"] == ("2030-01-15T09:30:00Z, Remove, incident" if "Expired" in effects else "")
+
+
+@pytest.mark.parametrize(("counted", "state"), [([{"clusterName": "a"}], "Unknown"), ([], "Excluded")])
+def test_another_sets_exclusion_stands_only_once_the_hub_has_seen_the_expiry(counted, state):
+    root = with_status(placed("p", {"a": "Excluded"}), placement=[{"policySet": "s", "exclusions": counted}])
+    assert rows(report_of(root, sets=[excluding(ENDED), excluding({}, name="t")]))[0]["state"] == state
+
+
+@pytest.mark.parametrize(
+    ("expiry", "effect", "cells"),
+    [(RUNNING, "InformOnly", ["Inform", "ops", "2030-01-15T09:30:01Z"]), (ENDED, "Expired", ["", "", ""])],
+)
+def test_an_inform_exclusion_has_its_terms_and_hides_no_violation(expiry, effect, cells):
+    root = with_status(placed("p", {}), status=[{"clustername": "a", "compliant": BAD, "informOnly": True}])
+    report = report_of(root, sets=[excluding({"mode": "Inform", "owner": "ops"} | expiry)])
+    [exclusion], [row] = report.dump()["exclusions"], rows(report)
+    assert (exclusion["effect"], exclusion["mode"], exclusion["owner"], row["state"]) == (effect, "Inform", "ops", BAD)
+    assert [row[f"exclusion{column}"] for column in ("Mode", "Owner", "Expires")] == cells
+    assert f"Informops{exclusion['expires']}" in Parsed(report).text
+
+
+@pytest.mark.parametrize(("expiry", "verdict"), [(RUNNING, (OK, "")), (ENDED, ("Unknown", "ExclusionExpired"))])
+def test_compliance_under_an_expired_inform_exclusion_is_not_confirmed(expiry, verdict):
+    root = with_status(placed("p", {}), status=[{"clustername": "a", "compliant": OK, "informOnly": True}])
+    [row] = rows(report_of(root, sets=[excluding({"mode": "Inform"} | expiry)]))
+    assert (row["state"], row["reason"]) == verdict
+
+
+def test_a_halted_rollout_has_its_failures_and_each_clusters_revision():
+    root = placed("p", {"a": BAD, "b": "PreviousRevision", "c": "Unreachable", "d": "Excluded"})
+    new, failures = Revision.of(root).id, [{"cluster": "a", "reason": BAD, "message": "no quota"}]
+    record = {"revision": new, "lastGood": "good", "phase": "Halted", "updated": ["a"], "failures": failures}
+    record["superseded"] = [{"revision": "half", "clusters": ["c"]}]
+    done = with_status(placed("q", {}), rollout={"revision": "x", "phase": "Complete"})
+    report = report_of(with_status(root, rollout=record), done)
+    [rollout] = report.dump()["rollouts"]
+    assert (rollout["current"], rollout["updated"], rollout["failures"]) == (True, ["a"], failures)
+    assert rollout["previous"] == [{"revision": "good", "clusters": ["b"]}, {"revision": "half", "clusters": ["c"]}]
+    assert [(r["rolloutPhase"], r["rolloutFailure"], r["previousRevision"]) for r in rows(report)] == [
+        ("Halted", "NonCompliant: no quota", ""),
+        ("Halted", "", "good"),
+        ("Halted", "", "half"),
+        ("Halted", "", ""),
+        ("", "", ""),
+    ]
+    assert all(words in Parsed(report).text for words in ("p: Halted", "NonCompliant no quota", "good previousb"))
+
+
+def test_a_first_rollout_that_an_edit_has_overtaken_says_so():
+    record = {"revision": "before", "phase": "Progressing", "updated": ["a"]}
+    report = report_of(with_status(placed("p", {"a": "Stale", "b": "AwaitingWave"}), rollout=record))
+    assert [(r.current, r.previous, r.waiting) for r in report.rollouts] == [(False, [], ["b"])]
+    assert "edited since" in Parsed(report).text
+
+
+def test_held_removals_are_listed_and_are_no_checks():
+    since = "2030-01-15T09:00:00Z"
+    root = placed("p", {}, conditions=propagated("AwaitingApproval"))
+    report = report_of(with_status(root, brake={"held": ["a", "b"], "heldSince": since}))
+    assert report.dump()["heldRemovals"] == [{"policy": "team/p", "clusters": ["a", "b"], "since": since}]
+    assert [(r["cluster"], r["state"], r["removalHeldSince"]) for r in rows(report)] == [
+        ("", "Unknown", ""),
+        ("a", "RemovalHeld", since),
+        ("b", "RemovalHeld", since),
+    ]
+    assert sum(report.counts.values()) == 0
+    assert f"a, b{since}" in Parsed(report).text
+
+
 def test_a_silent_cluster_is_stale_even_when_its_violation_stands():
     states = {"a": BAD, "b": "Stale", "c": OK, "d": "Excluded"}
     report = report_of(placed("p", states), clusters=[silent("a"), silent("d")])
@@ -129,7 +230,9 @@ def test_markup_stays_text(text):
 @pytest.mark.parametrize("start", ["=", "+", "-", "@", "\t=", "\r=", " =", "\n@"])
 def test_a_formula_stays_text(start):
     table = rows(saying(f"{start}SUM(A1)"))
-    assert table[1]["exclusionReason"] == table[2]["message"] == f"'{start.strip()}SUM(A1)"
+    assert (
+        table[1]["exclusionReason"] == table[1]["exclusionOwner"] == table[2]["message"] == f"'{start.strip()}SUM(A1)"
+    )
     assert not [cell for row in table for cell in row.values() if cell.startswith(tuple("=+-@\t\r"))]
 
 

@@ -66,7 +66,7 @@ async def _gather(client: Client, namespace: str) -> Report:
     if not roots:  # A misspelt namespace must not pass for a clean bill of health.
         where = f"namespace {namespace}; try -n or -A" if namespace else "any namespace; check --context"
         raise MusterError(f"there are no policies to report on in {where}")
-    sets = await if_allowed(PolicySet, namespace, "the reasons for exclusions")
+    sets = await if_allowed(PolicySet, namespace, "the reasons for exclusions, and whether they have expired")
     clusters = await if_allowed(ManagedCluster, "", "the times when silent clusters were last seen")
     replicas = await troubled_replicas(client, roots, [])
     return compile_report(roots, replicas, sets, clusters, namespace=namespace, now=now, notes=notes)

@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
+from muster_cli.report.changes import held_removals, unfinished_rollouts
+from muster_cli.report.exclusions import exclusions_of, without_expired_exclusions
 from muster_cli.report.model import (
     STATES,
     Check,
     Counts,
     Event,
-    Exclusion,
     PolicyResult,
     Report,
     RollUp,
@@ -41,7 +42,9 @@ def compile_report(
     silent = {cluster.metadata.name: cluster.last_seen for cluster in clusters if cluster.last_seen}
     policies: list[PolicyResult] = []
     violations: list[Violation] = []
-    for root in sorted(roots, key=lambda root: root.key):
+    recorded = sorted(roots, key=lambda root: root.key)
+    roots = [without_expired_exclusions(root, sets, now) for root in recorded]
+    for root in roots:
         state = policy_state(root, replicas)
         policies.append(_result(root, state, silent))
         violations += _violations(root, state, replicas)
@@ -56,8 +59,10 @@ def compile_report(
         categories=_roll_up(policies, lambda policy: policy.categories),
         controls=_roll_up(policies, lambda policy: policy.controls),
         violations=violations,
-        exclusions=list(_exclusions(sets, policies)),
+        exclusions=list(exclusions_of(sets, roots, now)),
         stale_clusters=_stale(policies, silent),
+        rollouts=list(unfinished_rollouts(recorded)),
+        held_removals=list(held_removals(recorded)),
     )
 
 
@@ -129,28 +134,6 @@ def _violations(root: Policy, state: PolicyState, replicas: Mapping[Key, Policy]
             yield Violation(
                 policy=policy, cluster=cluster.name, template=template.name, message=template.message, history=history
             )
-
-
-def _exclusions(sets: Sequence[PolicySet], policies: Sequence[PolicyResult]) -> Iterator[Exclusion]:
-    states = {policy.policy: {check.name: check.state for check in policy.clusters} for policy in policies}
-    for policy_set in sorted(sets, key=lambda policy_set: policy_set.key):
-        for exclusion in policy_set.spec.exclusions:
-            policy = str(Key(policy_set.metadata.namespace, exclusion.policy_name))
-            named, listed = set(exclusion.cluster_names), states.get(policy, {})
-            excluded = {cluster for cluster in named if listed.get(cluster) == EXCLUDED}
-            for effect, clusters in (
-                ("Excluded", excluded),
-                ("StillPlaced", (named & listed.keys()) - excluded),
-                ("NotSelected", named - listed.keys()),
-            ):
-                if clusters:
-                    yield Exclusion(
-                        policy=policy,
-                        policy_set=policy_set.metadata.name,
-                        reason=exclusion.reason,
-                        effect=effect,
-                        clusters=sorted(clusters),
-                    )
 
 
 def _stale(policies: Sequence[PolicyResult], silent: Mapping[str, str]) -> list[StaleCluster]:

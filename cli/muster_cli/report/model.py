@@ -11,6 +11,8 @@ Counts = dict[str, int]
 STATES = ("NonCompliant", "Pending", "Unknown", "Compliant", "Excluded")
 """Of a check, worst first."""
 
+Effect = Literal["Excluded", "InformOnly", "StillPlaced", "NotSelected", "Expired"]
+
 
 class Check(Model):
     name: str
@@ -56,8 +58,43 @@ class Exclusion(Model):
     policy: str
     policy_set: str
     reason: str
-    effect: Literal["Excluded", "StillPlaced", "NotSelected"]
+    effect: Effect
     clusters: list[str]
+    mode: str
+    owner: str
+    expires: str
+    """Empty if it never does."""
+
+
+class Failure(Model):
+    cluster: str
+    reason: str
+    message: str
+
+
+class PreviousRevision(Model):
+    revision: str
+    clusters: list[str]
+
+
+class Rollout(Model):
+    policy: str
+    phase: str
+    message: str
+    revision: str
+    current: bool
+    """False if the policy has been edited since."""
+    updated: list[str]
+    previous: list[PreviousRevision]
+    waiting: list[str]
+    """The clusters that have no revision yet."""
+    failures: list[Failure]
+
+
+class HeldRemoval(Model):
+    policy: str
+    clusters: list[str]
+    since: str
 
 
 class StaleCluster(Model):
@@ -80,3 +117,5 @@ class Report(Model):
     violations: list[Violation]
     exclusions: list[Exclusion]
     stale_clusters: list[StaleCluster]
+    rollouts: list[Rollout]
+    held_removals: list[HeldRemoval]

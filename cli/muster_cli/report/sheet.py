@@ -2,9 +2,10 @@
 
 import csv
 import io
+from collections import defaultdict
 
 from muster_cli.output import printable
-from muster_cli.report.model import Check, Report
+from muster_cli.report.model import Check, Exclusion, Report
 
 _HEADER = (
     "policy",
@@ -20,28 +21,87 @@ _HEADER = (
     "controls",
     "problem",
     "generatedAt",
+    "exclusionMode",
+    "exclusionOwner",
+    "exclusionExpires",
+    "expiredExclusions",
+    "rolloutPhase",
+    "rolloutFailure",
+    "previousRevision",
+    "removalHeldSince",
 )
 
 
 def render(report: Report) -> str:
-    excuses: dict[tuple[str, str], list[str]] = {}
-    for exclusion in report.exclusions:
-        if exclusion.effect == "Excluded" and exclusion.reason:
-            for cluster in exclusion.clusters:
-                excuses.setdefault((exclusion.policy, cluster), []).append(exclusion.reason)
+    details = _details(report)
     last_seen = {cluster.name: cluster.last_seen for cluster in report.stale_clusters}
+    phases = {rollout.policy: rollout.phase for rollout in report.rollouts}
+    held = {removal.policy: removal.clusters for removal in report.held_removals}
     out = io.StringIO()
-    writer = csv.writer(out, quoting=csv.QUOTE_ALL)
-    writer.writerow(_HEADER)
+    writer = csv.DictWriter(out, _HEADER, quoting=csv.QUOTE_ALL)
+    writer.writeheader()
     for policy in report.policies:
-        headings = map(", ".join, (policy.standards, policy.categories, policy.controls))
-        shared = [*map(_text, (policy.remediation_action, *headings, policy.problem, report.generated_at.isoformat()))]
+        shared = _cells(
+            policy=policy.policy,
+            remediationAction=policy.remediation_action,
+            standards=", ".join(policy.standards),
+            categories=", ".join(policy.categories),
+            controls=", ".join(policy.controls),
+            problem=policy.problem,
+            generatedAt=report.generated_at.isoformat(),
+            rolloutPhase=phases.get(policy.policy, ""),
+        )
         # A policy that is on no cluster is evidence too.
-        for check in policy.clusters or [Check(name="", state=policy.state, reason="", message="")]:
-            excuse, seen = " | ".join(excuses.get((policy.policy, check.name), ())), last_seen.get(check.name, "")
-            own = (policy.policy, check.name, check.state, check.reason, check.message, excuse, seen)
-            writer.writerow([*map(_text, own), *shared])
+        checks = policy.clusters or [Check(name="", state=policy.state, reason="", message="")]
+        kept = [Check(name=name, state="RemovalHeld", reason="", message="") for name in held.get(policy.policy, ())]
+        for check in (*checks, *kept):
+            own = _cells(
+                cluster=check.name,
+                state=check.state,
+                reason=check.reason,
+                message=check.message,
+                lastSeen=last_seen.get(check.name, ""),
+            )
+            writer.writerow(shared | own | details.get((policy.policy, check.name), {}))
     return out.getvalue()
+
+
+def _details(report: Report) -> dict[tuple[str, str], dict[str, str]]:
+    """The cells that few rows have, by policy and cluster."""
+    cells: defaultdict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    exclusions: defaultdict[tuple[str, str], list[Exclusion]] = defaultdict(list)
+    for exclusion in report.exclusions:
+        for cluster in exclusion.clusters:
+            exclusions[exclusion.policy, cluster].append(exclusion)
+    for row, named in exclusions.items():
+        cells[row] |= _exclusion_cells(named)
+    for rollout in report.rollouts:
+        for failure in rollout.failures:
+            why = f"{failure.reason}: {failure.message}".removesuffix(": ")
+            cells[rollout.policy, failure.cluster] |= _cells(rolloutFailure=why)
+        for previous in rollout.previous:
+            for cluster in previous.clusters:
+                cells[rollout.policy, cluster] |= _cells(previousRevision=previous.revision)
+    for removal in report.held_removals:
+        for cluster in removal.clusters:
+            cells[removal.policy, cluster] |= _cells(removalHeldSince=removal.since)
+    return cells
+
+
+def _exclusion_cells(named: list[Exclusion]) -> dict[str, str]:
+    excusing = [e for e in named if e.effect in ("Excluded", "InformOnly")]
+    expired = [(e.expires, e.mode, e.owner, e.reason) for e in named if e.effect == "Expired"]
+    return _cells(
+        exclusionReason=" | ".join(e.reason for e in excusing if e.reason),
+        exclusionMode=" | ".join(e.mode for e in excusing),
+        exclusionOwner=" | ".join(e.owner for e in excusing),
+        exclusionExpires=" | ".join(e.expires or "never" for e in excusing),
+        expiredExclusions=" | ".join(", ".join(filter(None, terms)) for terms in expired),
+    )
+
+
+def _cells(**values: str) -> dict[str, str]:
+    return {column: _text(value) for column, value in values.items()}
 
 
 def _text(value: str) -> str:

@@ -1,0 +1,43 @@
+"""Changes that have not reached the whole fleet: rollouts, and removals that the brake holds."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from muster_cli.report.model import Failure, HeldRemoval, PreviousRevision, Rollout
+from muster_common.api.policy import Policy
+from muster_common.api.revision import Revision
+from muster_common.clock import rfc3339
+from muster_hub.status.root import EXCLUDED
+
+
+def unfinished_rollouts(roots: Sequence[Policy]) -> Iterator[Rollout]:
+    for root in roots:
+        record = root.status.rollout
+        if record is None or record.phase == "Complete":
+            continue
+        # From the record, since an entry has one reason, and that of a silent cluster is Unreachable.
+        pins, running = record.pins, defaultdict(list)
+        for entry in root.status.status:
+            if entry.reason != EXCLUDED:
+                # A cluster that may only inform is in no wave, so a first rollout reaches it at once.
+                unreached = record.last_good or (record.revision if entry.inform_only else "")
+                running[pins.get(entry.clustername, unreached)].append(entry.clustername)
+        updated, waiting = running.pop(record.revision, []), running.pop("", [])
+        yield Rollout(
+            policy=str(root.key),
+            phase=record.phase,
+            message=record.message,
+            revision=record.revision,
+            current=record.revision == Revision.of(root).id,
+            updated=updated,
+            previous=[PreviousRevision(revision=old, clusters=on) for old, on in sorted(running.items())],
+            waiting=waiting,
+            failures=[Failure(cluster=f.cluster, reason=f.reason, message=f.message) for f in record.failures],
+        )
+
+
+def held_removals(roots: Sequence[Policy]) -> Iterator[HeldRemoval]:
+    for root in roots:
+        if (brake := root.status.brake) and brake.held:
+            since = rfc3339(brake.held_since) if brake.held_since else ""
+            yield HeldRemoval(policy=str(root.key), clusters=sorted(brake.held), since=since)
