@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 from muster_common.api import names
 from muster_common.api.binding import PlacementBinding
-from muster_common.api.cluster import ManagedCluster
-from muster_common.api.placement import Placement, PlacementDecision, PlacementRule
+from muster_common.api.cluster import LAST_SEEN, ManagedCluster
+from muster_common.api.placement import GROUP_INDEX, GROUP_NAME, Placement, PlacementDecision, PlacementRule
 from muster_common.api.policy import Policy
 from muster_common.api.policy_set import PolicySet
 from muster_common.objects import Key
@@ -75,3 +75,24 @@ def cluster(name, accepted=True):
 
 
 CLUSTERS = [cluster(name) for name in "abc"]
+
+
+def silent(name):
+    metadata = {"name": name, "annotations": {LAST_SEEN: "2029-12-31T23:00:00Z"}}
+    return ManagedCluster.read({"metadata": metadata, "spec": {"hubAcceptsClient": True}})
+
+
+def group(index, name, clusters):
+    """A page of the Placement `all`, whose pages are `all-0` and so on."""
+    labels = {names.PLACEMENT: "all", GROUP_INDEX: str(index), GROUP_NAME: name}
+    decisions = [{"clusterName": cluster, "reason": ""} for cluster in clusters]
+    return PlacementDecision.read(
+        {"metadata": metadata(f"all-{index}", labels=labels), "status": {"decisions": decisions}}
+    )
+
+
+def waivers(*exclusions, status=None):
+    """The PolicySet `set`, which holds `p`. Each exclusion is its clusters and its other fields."""
+    listed = [{"policyName": "p", "clusterNames": list(clusters), **fields} for clusters, fields in exclusions]
+    spec = {"policies": ["p"], "exclusions": listed}
+    return PolicySet.read({"metadata": metadata("set"), "spec": spec, "status": status})

@@ -124,11 +124,11 @@ class Fleet:
     def leaving(self, policy: Key, holders: Set[str]) -> set[str]:
         """Those of `holders` that lose an enabled policy though no one has excluded or detached them."""
         unplaced = (self.members & holders) - self.emptying - self.placed(policy) if holders else set()
-        return unplaced.difference(*(route.excluded for route in self.routes(policy)))
+        return unplaced.difference(*(route.excluded for route in self.routes(policy) if not route.restricted))
 
     def is_braked(self, key: ReplicaKey) -> bool:
         """Whether the removal of a pruning replica still needs the brake's release."""
-        excluded = any(key.cluster in route.excluded for route in self.routes(key.root))
+        excluded = any(key.cluster in route.excluded for route in self.routes(key.root) if not route.restricted)
         return not excluded and key.cluster not in self._released.get(key.root, ())
 
     def open_question(self, route: Route) -> str | None:

@@ -16,7 +16,7 @@ class Staging:
     last_good: str
     pins: Mapping[str, str] = field(default_factory=dict)
     unstored: Revision | None = None
-    """What the root was when it got its strategy, until a rollout has begun and has stored that."""
+    """What the root was when it got its strategy, until a ControllerRevision holds that."""
 
     def revision_on(self, cluster: str) -> str:
         return self.pins.get(cluster, self.last_good)
@@ -48,7 +48,9 @@ class Revisions:
             return
         current = before.current if before and not edited else Revision.of(new).id
         if rollout := new.status.rollout:
-            self.staging[key] = Staging(current, rollout.last_good, rollout.pins)
+            is_stored = rollout.last_good in self.stored(key).values()
+            unstored = before.unstored if before and before.last_good == rollout.last_good and not is_stored else None
+            self.staging[key] = Staging(current, rollout.last_good, rollout.pins, unstored)
             return
         unstored = before.unstored if before else Revision.of(old) if old and not old.spec.disabled else None
         self.staging[key] = Staging(current, unstored.id if unstored else "", unstored=unstored)

@@ -39,6 +39,8 @@ class Scene:
     """The clusters that it is placed on, or that still have a replica."""
     standings: Mapping[str, Standing]
     """A cluster is absent until the hub has come to its replica."""
+    cut_off: Set[str] = frozenset()
+    """Silent clusters that are no longer placed, though no one has excluded or detached them."""
     last_good: str = ""
     """Empty if there is none, or if its ControllerRevision is gone."""
     paused: bool = False
@@ -58,7 +60,7 @@ def advance(previous: Rollout | None, scene: Scene, now: datetime) -> Step:
     if rollout.phase == "RolledBack":
         return Step(rollout)
     if rollout.phase == "Halted":
-        return Step(_stopped(rollout, scene))
+        return Step(_stopped(rollout if scene.obstacle else _without_departed(rollout, scene.present), scene))
     if scene.obstacle:
         return Step(_with(rollout, phase="Blocked", message=f"No wave can start: {scene.obstacle}."))
     stages = stages_of(scene.strategy, scene.groups)
@@ -68,9 +70,10 @@ def advance(previous: Rollout | None, scene: Scene, now: datetime) -> Step:
         return Step(rollout)
     troubled = {c: scene.standings[c] for c in sorted(updated) if scene.standings[c].state != "Compliant"}
     failures, next_failure = _failures(rollout, troubled, scene.strategy.settings.deadline, now)
+    failures += _cut_off(rollout, scene)
     rollout = _with(_without_departed(rollout, scene.present), failures=failures, clusters=len(targets))
     failed = {failure.cluster for failure in failures}
-    if any(len(failed.intersection(stage.clusters)) > stage.tolerated for stage in stages):
+    if _is_over_budget(stages, updated, failed):
         return Step(_stopped(rollout, scene))
     if awaited := troubled.keys() - failed:
         waiting = _running(rollout, scene, f"is waiting for {some_of(awaited)} to be Compliant")
@@ -92,12 +95,13 @@ def _steered(previous: Rollout | None, scene: Scene, now: datetime) -> Rollout:
         return fresh
     if previous.revision != scene.revision:
         return _with(fresh, superseded=_grouped(previous.pins))
-    if previous.retry == scene.retry:
+    if scene.retry in ("", previous.retry):  # A tool that tidies the annotation away asks for nothing.
         return previous
     if previous.phase == "RolledBack":
         return fresh
     if previous.phase == "Halted":
-        return _with(previous, phase="Progressing", failures=[], wave_started_at=now, retry=scene.retry)
+        resumed = _with(previous, phase="Progressing", failures=[], retry=scene.retry)
+        return _with(resumed, wave_started_at=now, wave_succeeded_at=None)
     return _with(previous, retry=scene.retry)
 
 
@@ -131,9 +135,27 @@ def _fails_at(standing: Standing, wave_start: datetime | None, deadline: timedel
     return max(standing.since + min(deadline, SILENCE_GRACE), (wave_start or standing.since) + deadline)
 
 
+def _cut_off(rollout: Rollout, scene: Scene) -> list[Failure]:
+    """A revision that silences a cluster gets it tainted out of the Placement. That must not free the next wave."""
+    reached = {*rollout.updated, *(failure.cluster for failure in rollout.failures)}
+    message = "it stopped reporting, and has dropped out of the Placement"
+    return [Failure(cluster=c, reason="TimedOut", message=message) for c in sorted(reached & scene.cut_off)]
+
+
+def _is_over_budget(stages: Sequence[Stage], updated: Set[str], failed: Set[str]) -> bool:
+    """Clusters that were cut off are in no stage any more, and count against the latest that has begun."""
+    latest = max((n for n, stage in enumerate(stages) if not updated.isdisjoint(stage.clusters)), default=0)
+    cut_off = len(failed - updated)
+    return any(
+        len(failed.intersection(stage.clusters)) + (cut_off if n == latest else 0) > stage.tolerated
+        for n, stage in enumerate(stages)
+    ) or (cut_off > 0 and not stages)
+
+
 def _next_wave(rollout: Rollout, scene: Scene, stages: Sequence[Stage], updated: Set[str], now: datetime) -> Rollout:
     if not stages:
-        return _with(rollout, phase="Blocked", message="No wave can start: the policy is placed on no cluster.")
+        message = "No wave can start: the policy is placed on no cluster, or only on excluded ones."
+        return _with(rollout, phase="Blocked", message=message)
     past_canaries = any(not stage.mandatory and not updated.isdisjoint(stage.clusters) for stage in stages)
     if not past_canaries and (group := missing_canary(scene.strategy, scene.groups)):
         fix = "check its name against the Placement's decisionGroups"
@@ -142,7 +164,8 @@ def _next_wave(rollout: Rollout, scene: Scene, stages: Sequence[Stage], updated:
     wave = next(waves_left(stages, updated), None)
     if wave is None:
         # A budget that tolerates every failure does not make a revision good.
-        return _stopped(rollout, scene) if len(rollout.failures) == len(updated) else _complete(rollout)
+        proven = updated - {failure.cluster for failure in rollout.failures}
+        return _complete(rollout) if proven else _stopped(rollout, scene)
     if scene.paused:
         return _with(rollout, phase="Paused", message=f"Paused before wave {rollout.wave + 1}: {some_of(wave)}.")
     pins = rollout.pins | dict.fromkeys(wave, "")

@@ -50,6 +50,7 @@ def scene_of(
         groups=fleet.groups(root.key),
         present=fleet.placed(root.key) | replicated,
         standings=standings,
+        cut_off=fleet.leaving(root.key, fleet.silent.keys()),
         last_good=staging.last_good if fleet.revisions.version(root, staging.last_good) else "",
         paused=annotations.get(names.ROLLOUT_PAUSED) == "true",
         retry=annotations.get(names.ROLLOUT_RETRY, ""),

@@ -1,0 +1,117 @@
+from datetime import timedelta
+
+import pytest
+
+from hub.tests.fleets import CLUSTERS, NOW, P, binding, decided, fleet_of, root, waivers
+from hub.tests.rollouts import OK, Hub, version
+from muster_common.objects import Key
+from muster_hub.propagation import hazards
+from muster_hub.propagation.fleet import Touched
+from muster_hub.propagation.replica import ReplicaKey
+from muster_hub.rollout.news import set_news
+from muster_hub.status.policy_set import set_status
+
+NOON = NOW.replace(hour=12)
+SECOND, MINUTE = timedelta(seconds=1), timedelta(minutes=1)
+SET = Key("team", "set")
+INFORM, UNTIL_NOON = {"mode": "Inform"}, {"expires": "2030-01-01T12:00:00Z"}
+PRUNING = {
+    "kind": "ConfigurationPolicy",
+    "spec": {"remediationAction": "enforce", "pruneObjectBehavior": "DeleteAll"},
+}
+
+
+def fleet_with(exclusions, *more, action="enforce"):
+    policy = root(remediationAction=action, **{"policy-templates": [{"objectDefinition": PRUNING}]})
+    bound = [*decided("abc", "abc"), binding("x", "abc", "set")]
+    return fleet_of([*CLUSTERS, *bound, policy, root("other"), waivers(*exclusions), *more])
+
+
+def actions(fleet):
+    """For each of a to c: e for enforce, i for inform, or - for no replica."""
+    wanted = (fleet.wanted(ReplicaKey(P, name)) for name in "abc")
+    return "".join(content.spec["remediationAction"][0] if content else "-" for content in wanted)
+
+
+EXPIRIES = {  # exclusions; actions before noon and after, and the replicas that noon touches
+    "the policy returns": ([("b", UNTIL_NOON)], "e-e", "eee", "b"),
+    "enforcement returns": ([("ab", UNTIL_NOON | INFORM)], "iie", "eee", "ab"),
+    "noon in another zone": ([("b", {"expires": "2030-01-01T14:00:00+02:00"})], "e-e", "eee", "b"),
+    "a later one stays": ([("a", UNTIL_NOON), ("b", {"expires": "2030-01-02T00:00:00Z"})], "--e", "e-e", "a"),
+    "an open-ended one still covers": ([("ab", UNTIL_NOON), ("b", {})], "--e", "e-e", "a"),
+    "Remove gives way to Inform": ([("b", UNTIL_NOON), ("b", INFORM)], "e-e", "eie", "b"),
+}
+
+
+@pytest.mark.parametrize(("exclusions", "before", "after", "touched"), EXPIRIES.values(), ids=list(EXPIRIES))
+@pytest.mark.parametrize("moment", [NOON, NOON + MINUTE], ids=["12:00", "12:01"])
+def test_the_clock_alone_ends_an_exclusion(exclusions, before, after, touched, moment):
+    fleet = fleet_with(exclusions)
+    assert (fleet.pass_time(NOON - SECOND), actions(fleet), fleet.next_expiry()) == (Touched(), before, NOON)
+    assert fleet.pass_time(moment) == Touched({ReplicaKey(P, name) for name in touched}, {P}, {SET})
+    assert (actions(fleet), fleet.pass_time(moment + MINUTE)) == (after, Touched())
+    assert fleet.next_expiry() != NOON
+
+
+def test_one_that_arrives_expired_never_applies():
+    fleet = fleet_with([("b", {"expires": NOW})])
+    assert (actions(fleet), fleet.next_expiry()) == ("eee", None)
+
+
+def test_status_and_news_follow_the_clock():
+    hub = Hub({"all": "abc"}, None)
+    waiver = ("b", UNTIL_NOON | {"owner": "sre"})
+    hub.put(waivers(waiver))
+    before = set_status(hub.fleet.sets[SET], hub.fleet, now=hub.now)
+    assert (hub.root.status.compliant, hub.root.status.status[1].reason) == (OK, "Excluded")
+    assert (before.compliant, before.summary.excluded, before.expired_exclusions) == (OK, 1, [])
+
+    hub.wait((NOON + MINUTE - NOW).total_seconds())
+    after = set_status(waivers(waiver, status=before), hub.fleet, now=hub.now)
+    assert (hub.root.status.compliant, hub.root.status.status[1].reason) == (None, "NotReported")
+    assert hub.root.status.placement[0].exclusions == []
+    assert (after.compliant, after.summary.excluded) == (None, 0)
+    assert (after.exclusions, after.expired_exclusions) == ([], before.exclusions)
+    assert [news.message for news in set_news(before, after)] == [
+        "The exclusion of p on b (owner: sre) expired at 2030-01-01T12:00:00Z, and no longer applies."
+    ]
+
+    hub.restart()
+    stored = waivers(waiver, status=after.dump_compact())
+    again = set_status(stored, hub.fleet, now=hub.now + MINUTE)
+    assert (again, list(set_news(stored.status, again))) == (after, [])
+
+
+OVERRIDING = binding("x", "abc", "set", enforce=True)
+RESTRICTED = binding("y", "abc", "p", enforce=True, restricted=True)
+DIRECT = binding("y", "abc", "p")
+CONTESTS = {  # the exclusion of b, the policy's action, another binding; actions, and the bindings that void it
+    "Inform beats the policy's enforce": (INFORM, "enforce", [], "eie", ()),
+    "Inform beats its binding's override": (INFORM, "inform", [OVERRIDING], "eie", ()),
+    "Inform beats a restricted override": (INFORM, "inform", [RESTRICTED], "eie", ()),
+    "a second binding of the set voids nothing": (INFORM, "enforce", [binding("y", "abc", "set")], "eie", ()),
+    "another binding voids Inform": (INFORM, "enforce", [DIRECT], "eee", ("y",)),
+    "but does not bring back the set's override": (INFORM, "inform", [OVERRIDING, DIRECT], "eie", ("y",)),
+    "another binding voids Remove": ({}, "enforce", [DIRECT], "eee", ("y",)),
+    "a restricted one does not": ({}, "enforce", [RESTRICTED], "e-e", ()),
+}
+
+
+@pytest.mark.parametrize(("fields", "action", "more", "expected", "in_spite"), CONTESTS.values(), ids=list(CONTESTS))
+def test_exclusions_and_bindings(fields, action, more, expected, in_spite):
+    fleet = fleet_with([("b", fields)], *more, action=action)
+    assert (actions(fleet), fleet.assignment(ReplicaKey(P, "b")).in_spite) == (expected, in_spite)
+
+
+def test_inform_beats_a_template_that_enforces_and_so_prunes_nothing():
+    fleet = fleet_with([("b", INFORM)], action=None)
+    a, b = (fleet.wanted(ReplicaKey(P, name)).spec for name in "ab")
+    assert (hazards.prunes(a, b), hazards.prunes(a, {}), hazards.prunes(b, {})) == (False, True, False)
+
+
+def test_inform_does_not_wait_for_a_wave_nor_bring_one_forward():
+    hub = Hub({"all": "abc"}, {"type": "Progressive"})
+    hub.edit(**version(2))
+    hub.put(waivers(("c", INFORM)))
+    assert (hub.running()["c"], hub.replicas["c"]["spec"]["remediationAction"]) == (1, "inform")
+    assert [entry.inform_only for entry in hub.root.status.status] == [False, False, True]
