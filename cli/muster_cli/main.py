@@ -21,6 +21,7 @@ COMMANDS = [
     "uninstall",
     "status",
     "explain",
+    "rollout",
     "report",
     "generate",
     "lint",

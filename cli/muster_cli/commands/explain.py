@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -8,12 +9,14 @@ from muster_cli.options import Context, Kubeconfig, Namespace
 from muster_cli.output import Format, console, serialised
 from muster_cli.views import explanation
 from muster_common import clock
+from muster_common.api import names
 from muster_common.api.binding import PlacementBinding
 from muster_common.api.cluster import ManagedCluster, ManagedClusterSet, ManagedClusterSetBinding
 from muster_common.api.placement import AddOnPlacementScore, Placement, PlacementDecision, PlacementRule
 from muster_common.api.policy_set import PolicySet
+from muster_common.api.revision import StoredRevision
 from muster_common.errors import MusterError
-from muster_common.kube import Client, connect
+from muster_common.kube import Client, Forbidden, connect
 from muster_common.kube.nesting import check_nesting
 from muster_common.objects import Key
 from muster_hub.placement.rules import why_not_selected_by_rule
@@ -56,9 +59,14 @@ async def _explain(client: Client, key: Key, only: list[str]) -> explanation.Exp
         raise MusterError(f"there is no cluster {min(missing)}; `kubectl get managedclusters` lists them")
     placements = {p.metadata.name: p for p in await list_kind(client, Placement, key.namespace)}
     rules = {rule.metadata.name: rule for rule in await list_kind(client, PlacementRule, key.namespace)}
+    revisions: list[StoredRevision] = []
+    if root.spec.is_staged:
+        with suppress(Forbidden):  # Without them, only the dependencies of an earlier revision go unexplained.
+            revisions = await list_kind(client, StoredRevision, key.namespace, labels=f"{names.REVISION_OF}={key.name}")
     fleet = Fleet(
         [
             *roots,
+            *revisions,
             *clusters.values(),
             *placements.values(),
             *rules.values(),

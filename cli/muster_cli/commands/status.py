@@ -1,7 +1,9 @@
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
+import structlog
 import typer
 from rich.text import Text
 
@@ -9,10 +11,12 @@ from muster_cli.gather import list_kind, list_roots, troubled_replicas
 from muster_cli.options import AllNamespaces, Context, Kubeconfig, Namespace
 from muster_cli.output import Format, console, printable, serialised
 from muster_cli.views.compliance import PolicyState, policy_state, render
+from muster_cli.views.exclusions import exclusions_of
+from muster_common import clock
 from muster_common.api.policy import Policy
 from muster_common.api.policy_set import PolicySet
 from muster_common.errors import MusterError
-from muster_common.kube import Client, Informer, KubeError, connect
+from muster_common.kube import Client, Forbidden, Informer, KubeError, connect
 from muster_common.objects import Key, version_of
 from muster_common.service import run_all
 from muster_common.wording import some_of
@@ -66,8 +70,9 @@ async def _gather(client: Client, wanted: Filter) -> list[PolicyState]:
     _require("Policy", wanted.policies, {root.metadata.name for root in roots}, wanted)
     if wanted.policies:
         roots = [root for root in roots if root.metadata.name in wanted.policies]
+    all_sets = await _list_sets(client, wanted)
     if wanted.sets:
-        sets = [s for s in await list_kind(client, PolicySet, wanted.namespace) if s.metadata.name in wanted.sets]
+        sets = [s for s in all_sets.values() if s.metadata.name in wanted.sets]
         _require("PolicySet", wanted.sets, {s.metadata.name for s in sets}, wanted)
         members = {Key(s.metadata.namespace, name) for s in sets for name in s.spec.members}
         roots = [root for root in roots if root.key in members]
@@ -76,15 +81,29 @@ async def _gather(client: Client, wanted: Filter) -> list[PolicyState]:
         if members and not roots:
             raise MusterError(f"no member of PolicySet {some_of(wanted.sets)} exists; apply its policies")
     replicas = await troubled_replicas(client, roots, wanted.clusters)
-    states = [policy_state(root, replicas, wanted.clusters) for root in roots]
+    states, now = [], clock.now()
+    for root in roots:
+        through = all_sets.keys() & {Key(root.metadata.namespace, entry.policy_set) for entry in root.status.placement}
+        exclusions = exclusions_of(root.metadata.name, (all_sets[key] for key in sorted(through)), now, wanted.clusters)
+        states.append(policy_state(root, replicas, wanted.clusters, exclusions))
+    known = {name for state in states for name in (*state.held, *(cluster.name for cluster in state.clusters))}
     # A misspelt cluster must not pass for a compliant one.
-    if missing := set(wanted.clusters) - {cluster.name for state in states for cluster in state.clusters}:
+    if missing := set(wanted.clusters) - known:
         raise MusterError(
             f"no such policy in {wanted.where} is on cluster {min(missing)}; "
             "check the name, or ask `muster explain POLICY --cluster NAME` why"
         )
     # A policy with a problem may be meant for these clusters without listing them yet.
     return [state for state in states if state.clusters or state.problem or not wanted.clusters]
+
+
+async def _list_sets(client: Client, wanted: Filter) -> dict[Key, PolicySet]:
+    try:
+        return {found.key: found for found in await list_kind(client, PolicySet, wanted.namespace)}
+    except Forbidden:
+        if wanted.sets:
+            raise
+        return {}
 
 
 def _require(kind: str, named: list[str], found: set[str], wanted: Filter) -> None:
@@ -97,16 +116,18 @@ def _view(states: list[PolicyState], wanted: Filter, output: Format | None) -> T
         return Text(serialised({"policies": [state.dump() for state in states]}, output))
     if not states:
         return Text(f"No policies in {wanted.where}." + " Try -n or -A." * bool(wanted.namespace))
-    return render(states, with_namespace=not wanted.namespace)
+    return render(states, with_namespace=not wanted.namespace, only=wanted.clusters)
 
 
 async def _watch(client: Client, wanted: Filter, output: Format | None) -> None:
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # The informers would log to stdout.
     changed, screen = asyncio.Event(), console()
     # Replicas too, where we may see them: a message can change while the root's state does not.
     informers = [
         Informer(client, Policy.resource, version_of, namespace=namespace, metadata_only=True)
         for namespace in {wanted.namespace, ""}
     ]
+    informers.append(Informer(client, PolicySet.resource, version_of, namespace=wanted.namespace, metadata_only=True))
     for informer in informers:
         informer.on_change(lambda *_: changed.set())
         informer.on_health(changed.set)
@@ -115,8 +136,10 @@ async def _watch(client: Client, wanted: Filter, output: Format | None) -> None:
     try:
         while True:
             changed.clear()
+            states = []
             try:
-                view = _view(await _gather(client, wanted), wanted, output)
+                states = await _gather(client, wanted)
+                view = _view(states, wanted, output)
             except MusterError as error:
                 view = Text(serialised({"error": str(error)}, output) if output else f"Error: {printable(str(error))}")
                 if isinstance(error, KubeError):
@@ -126,7 +149,12 @@ async def _watch(client: Client, wanted: Filter, output: Format | None) -> None:
                     screen.clear()
                 screen.print(view, end="\n" if output else "\n\n", soft_wrap=True)
                 shown = view
-            await changed.wait()
+            # An expiry changes no object, so no watch tells of it.
+            ends = (e.expires for state in states for e in state.exclusions if e.expires and not e.expired)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(
+                    changed.wait(), min(((end - clock.now()).total_seconds() for end in ends), default=None)
+                )
             await asyncio.sleep(0.5)  # One listing for a burst of changes.
     finally:
         following.cancel()

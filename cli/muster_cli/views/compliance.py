@@ -6,17 +6,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.text import Text
 
 from muster_cli.output import printable, state_text, table
+from muster_cli.views.exclusions import ExclusionState, lapsed
+from muster_cli.views.rollout import UNSEEN, HeldRemovals, RolloutState, held_removals, is_unseen, rollout_state
 from muster_common.api import names
 from muster_common.api.base import Model, find_condition
 from muster_common.api.policy import ClusterCompliance, Compliance, Policy
 from muster_common.objects import Key
 from muster_common.wording import count_of, some_of
+from muster_hub.rollout.news import AWAITING_APPROVAL
 from muster_hub.status.root import EXCLUDED
 from muster_hub.status.summary import worst
 
+HELD = "RemovalHeld"
+
+_PREVIOUS_REVISION = "PreviousRevision"
+_AWAITING_WAVE = "AwaitingWave"
+_MOST_EXCLUSIONS = 5
 _MOST_COLUMNS = 6
 _MOST_FINDINGS = 8
-_REASONS = {"NotReported": "no report yet", "Delivering": "the hub is writing the replica"}
+_REASONS = {
+    "NotReported": "no report yet",
+    "Delivering": "the hub is writing the replica",
+    _AWAITING_WAVE: "awaits its wave, and does not have the policy yet",
+}
 
 
 class TemplateState(Model):
@@ -32,6 +44,9 @@ class ClusterState(Model):
     message: str
     templates: list[TemplateState]
     """Those that are not Compliant."""
+    inform_only: bool = False
+    revision: str = ""
+    """The one that a rollout has given it."""
 
     @property
     def label(self) -> str:
@@ -39,6 +54,10 @@ class ClusterState(Model):
 
     def findings(self) -> list[str]:
         lines = [f"{t.name}: {t.message or 'no report yet'}" for t in self.templates]
+        if self.reason == _PREVIOUS_REVISION:
+            earlier = f"revision {self.revision}" if self.revision else "an earlier revision"
+            complies = ", and complies with that" if self.compliant == "Unknown" else ""
+            return [f"{line} (on {earlier})" for line in lines] or [f"is on {earlier}{complies}"]
         return lines or [self.message or _REASONS.get(self.reason, self.reason) or "see the replica's status"]
 
 
@@ -52,10 +71,38 @@ class PolicyState(Model):
     compliant: Compliance
     problem: str
     clusters: list[ClusterState]
+    problem_reason: str = ""
+    rollout: RolloutState | None = None
+    held_removals: HeldRemovals | None = None
+    exclusions: list[ExclusionState] = []
 
     @property
     def is_finding(self) -> bool:
-        return bool(self.problem) or any(c.label not in ("Compliant", EXCLUDED) for c in self.clusters)
+        if self.problem or self.held_removals or (self.rollout and self.rollout.phase != "Complete"):
+            return True
+        return any(c.label not in ("Compliant", EXCLUDED) for c in self.clusters)
+
+    @property
+    def held(self) -> list[str]:
+        return self.held_removals.clusters if self.held_removals else []
+
+    @property
+    def action(self) -> str:
+        placed = [cluster for cluster in self.clusters if cluster.label != EXCLUDED]
+        informed = sum(cluster.inform_only for cluster in placed)
+        if self.remediation_action == "inform" or (placed and informed == len(placed)):
+            return "inform"
+        return (self.remediation_action or "-") + (f" (inform on {informed})" if informed else "")
+
+    def notes(self) -> Iterator[str]:
+        """What concerns the whole policy."""
+        if self.rollout and (self.rollout.phase != "Complete" or self.rollout.failures):
+            yield from self.rollout.lines()
+        if self.held_removals:
+            yield self.held_removals.line(Key(self.namespace, self.name))
+        said = {AWAITING_APPROVAL: self.held_removals, "RolloutIncomplete": self.rollout}
+        if self.problem and not said.get(self.problem_reason):
+            yield self.problem
 
     @property
     def label(self) -> str:
@@ -64,18 +111,26 @@ class PolicyState(Model):
         return self.compliant if self.problem or any(c.label != EXCLUDED for c in self.clusters) else "NotPlaced"
 
 
-def policy_state(root: Policy, replicas: Mapping[Key, Policy], only: Sequence[str] = ()) -> PolicyState:
+def policy_state(
+    root: Policy, replicas: Mapping[Key, Policy], only: Sequence[str] = (), exclusions: Sequence[ExclusionState] = ()
+) -> PolicyState:
     """`only` narrows it to some clusters."""
     propagated = find_condition(root.status.conditions, "Propagated")
     problem = propagated.message if propagated and propagated.reason not in ("Propagated", "Delivering") else ""
-    outdated = root.status.observed_generation != root.metadata.generation
-    if outdated:
-        problem = "The hub has not processed this version yet. If that lasts, check that `muster hub` is running."
-    vouched = not outdated and not (propagated and propagated.reason == "InputsUnavailable")
+    problem_reason = propagated.reason if propagated and problem else ""
+    if is_unseen(root):
+        problem, problem_reason = UNSEEN, "NotObserved"
+    vouched = problem_reason not in ("NotObserved", "InputsUnavailable")
+    entries = [entry for entry in root.status.status if not only or entry.clustername in only]
+    revisions = _revisions(root)
     clusters = [
-        _cluster_state(entry, replicas.get(Key(entry.clustername, names.replica_name(root.key))), vouched)
-        for entry in root.status.status
-        if not only or entry.clustername in only
+        _cluster_state(
+            entry,
+            replicas.get(Key(entry.clustername, names.replica_name(root.key))),
+            vouched,
+            revisions.get(entry.clustername, ""),
+        )
+        for entry in _without_lapsed(entries, exclusions)
     ]
     overall = worst(c.compliant for c in clusters if c.reason != EXCLUDED)
     if overall == "Compliant" and propagated and propagated.reason == "PlacementUndecided" and not only:
@@ -88,10 +143,42 @@ def policy_state(root: Policy, replicas: Mapping[Key, Policy], only: Sequence[st
         compliant=overall,
         problem=problem,
         clusters=clusters,
+        problem_reason=problem_reason,
+        rollout=rollout_state(root),
+        held_removals=held_removals(root),
+        exclusions=list(exclusions),
     )
 
 
-def _cluster_state(entry: ClusterCompliance, replica: Policy | None, vouched: bool) -> ClusterState:
+def _revisions(root: Policy) -> dict[str, str]:
+    record = root.status.rollout
+    if record is None:
+        return {}
+    pins = record.pins
+    # A cluster that may only inform is in no wave, so a first rollout gives it the revision at once.
+    return {
+        e.clustername: pins.get(e.clustername) or record.last_good or (record.revision if e.inform_only else "")
+        for e in root.status.status
+        if e.reason not in (EXCLUDED, _AWAITING_WAVE)
+    }
+
+
+def _without_lapsed(
+    entries: Sequence[ClusterCompliance], exclusions: Sequence[ExclusionState]
+) -> Iterator[ClusterCompliance]:
+    """An exclusion excuses nothing once it has expired, even if the hub is not there to notice."""
+    removed, informed = lapsed(exclusions, "Remove"), lapsed(exclusions, "Inform")
+    message = "its exclusion has expired, and the hub has not acted on that yet"
+    for entry in entries:
+        if (entry.reason == EXCLUDED and entry.clustername in removed) or (
+            entry.inform_only and entry.compliant == "Compliant" and entry.clustername in informed
+        ):
+            yield entry.model_copy(update={"compliant": "Unknown", "reason": "ExclusionExpired", "message": message})
+        else:
+            yield entry
+
+
+def _cluster_state(entry: ClusterCompliance, replica: Policy | None, vouched: bool, revision: str) -> ClusterState:
     state, reason, message = entry.compliant or "Unknown", entry.reason, entry.message
     if state == "Compliant" and not vouched:
         state, reason, message = "Unknown", "Stale", "the hub has not confirmed this verdict"
@@ -105,33 +192,63 @@ def _cluster_state(entry: ClusterCompliance, replica: Policy | None, vouched: bo
         for d in details
         if d.compliant != "Compliant"
     ]
-    return ClusterState(name=entry.clustername, compliant=state, reason=reason, message=message, templates=templates)
+    return ClusterState(
+        name=entry.clustername,
+        compliant=state,
+        reason=reason,
+        message=message,
+        templates=templates,
+        inform_only=entry.inform_only,
+        revision=revision,
+    )
 
 
-def render(policies: Sequence[PolicyState], *, with_namespace: bool) -> Text:
+def render(policies: Sequence[PolicyState], *, with_namespace: bool, only: Sequence[str] = ()) -> Text:
     def title(policy: PolicyState) -> str:
         return f"{policy.namespace}/{policy.name}" if with_namespace else policy.name
 
-    clusters = sorted({cluster.name for policy in policies for cluster in policy.clusters})
+    def labels_of(policy: PolicyState) -> dict[str, str]:
+        held = {cluster: HELD for cluster in policy.held if not only or cluster in only}
+        return held | {cluster.name: cluster.label for cluster in policy.clusters}
+
+    clusters = sorted({cluster for policy in policies for cluster in labels_of(policy)})
     by_cluster = len(clusters) <= _MOST_COLUMNS
     columns = clusters if by_cluster else ["Compliant", "NonCompliant", "Pending", "Unknown", EXCLUDED]
+    staged = any(policy.rollout for policy in policies)
     rows = []
     for policy in policies:
-        labels = {cluster.name: cluster.label for cluster in policy.clusters}
+        labels = labels_of(policy)
         counts = Counter(labels.values())
         cells = [state_text(labels.get(c, "-")) if by_cluster else Text(str(counts[c])) for c in columns]
-        rows.append([Text(title(policy)), Text(policy.remediation_action or "-"), state_text(policy.label), *cells])
-    lines = [table(["POLICY", "ACTION", "STATE", *(c if by_cluster else c.upper() for c in columns)], rows)]
+        state = HELD if policy.held and policy.label in ("Compliant", "Unknown", "NotPlaced") else policy.label
+        rollout = [Text(_rollout_cell(policy.rollout))] if staged else []
+        rows.append([Text(title(policy)), Text(policy.action), state_text(state), *rollout, *cells])
+    header = ["POLICY", "ACTION", "STATE", *["ROLLOUT"] * staged, *(c if by_cluster else c.upper() for c in columns)]
+    lines = [table(header, rows)]
     for policy in policies:
-        if policy.is_finding:
-            lines += [Text(), Text(title(policy), style="bold"), *_findings(policy)]
+        if details := [*_findings(policy), *_exclusions(policy)]:
+            lines += [Text(), Text(title(policy), style="bold"), *details]
     return Text("\n").join(lines)
+
+
+def _rollout_cell(rollout: RolloutState | None) -> str:
+    if rollout is None:
+        return "-"
+    ended = rollout.phase in ("Complete", "RolledBack")
+    return rollout.phase if ended else f"{rollout.phase} {rollout.updated}/{rollout.clusters}"
+
+
+def _exclusions(policy: PolicyState) -> Iterator[Text]:
+    for exclusion in sorted(policy.exclusions, key=lambda e: e.expired)[:_MOST_EXCLUSIONS]:
+        yield Text(f"  {printable(exclusion.line())}")
+    if hidden := policy.exclusions[_MOST_EXCLUSIONS:]:
+        yield Text(f"  and {count_of(len(hidden), 'other exclusion')}; use --cluster or -o json", style="dim")
 
 
 def _findings(policy: PolicyState) -> Iterator[Text]:
     """Clusters that say the same share a line, which is what keeps a large fleet readable."""
-    if policy.problem:
-        yield Text(f"  {printable(policy.problem)}")
+    for note in policy.notes():
+        yield Text(f"  {printable(note)}")
     groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for cluster in policy.clusters:
         if cluster.label not in ("Compliant", EXCLUDED):

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from rich.text import Text
 
 from muster_cli.output import printable, state_text
-from muster_cli.views.compliance import ClusterState, policy_state
+from muster_cli.views.compliance import HELD, ClusterState, policy_state
+from muster_cli.views.exclusions import ExclusionState, exclusions_of
+from muster_cli.views.rollout import HeldRemovals, RolloutState
 from muster_common.api import names
 from muster_common.api.base import Model
 from muster_common.api.policy import Dependency, Policy
@@ -15,10 +17,12 @@ from muster_common.wording import count_of, some_of
 from muster_hub.propagation.fleet import Fleet
 from muster_hub.propagation.replica import ReplicaKey
 from muster_hub.propagation.routes import PlacementKey, Route
+from muster_hub.rollout.waves import stages_of, waves_left
 
 WhyNotSelected = Callable[[PlacementKey, str], str | None]
 
 _MOST_GROUPS = 12
+_KEPT = "It keeps the policy until the removal is approved, as that would prune."
 
 
 class ClusterExplanation(Model):
@@ -27,6 +31,10 @@ class ClusterExplanation(Model):
     state: str
     reasons: list[str]
     findings: list[str]
+    revision: str
+    wave: int | None = None
+    """The one that it awaits, as the fleet is now."""
+    inform_only: bool
 
 
 class Explanation(Model):
@@ -36,19 +44,64 @@ class Explanation(Model):
     name: str
     notes: list[str]
     clusters: list[ClusterExplanation]
+    rollout: RolloutState | None = None
+    held_removals: HeldRemovals | None = None
+    exclusions: list[ExclusionState]
 
 
 def explain(
     root: Policy, clusters: Sequence[str], fleet: Fleet, replicas: Mapping[Key, Policy], why_not: WhyNotSelected
 ) -> Explanation:
-    state = policy_state(root, replicas)
-    states = {cluster.name: cluster for cluster in state.clusters}
+    through = sorted({route.policy_set for route in fleet.routes(root.key) if route.policy_set})
+    sets = [fleet.sets[Key(root.metadata.namespace, name)] for name in through]
+    state = policy_state(root, replicas, exclusions=exclusions_of(root.metadata.name, sets, fleet.now))
+    states, held = {cluster.name: cluster for cluster in state.clusters}, set(state.held)
+    waves = _waves(root, fleet) if state.rollout else {}
+    exclusions: defaultdict[str, list[ExclusionState]] = defaultdict(list)
+    for exclusion in state.exclusions:
+        for cluster in exclusion.clusters:
+            exclusions[cluster].append(exclusion)
+
+    def on_cluster(name: str) -> ClusterExplanation:
+        key, found = ReplicaKey(root.key, name), states.get(name)
+        placed, assignment = fleet.is_placed(key), fleet.assignment(key)
+        reasons = _reasons(key, fleet, exclusions[name], why_not)
+        label: str
+        if placed:
+            label = found.compliant if found else "Unknown"
+        elif name in held:
+            label = HELD
+            reasons = [*(reasons or ["No PlacementBinding leads to it any more."]), _KEPT]
+        else:
+            label = "Excluded" if assignment.excluded_by and not assignment.placed_by else "NotPlaced"
+        return ClusterExplanation(
+            name=name,
+            placed=placed,
+            state=label,
+            reasons=reasons,
+            findings=_findings(key, fleet, found) if placed and found else [],
+            revision=found.revision if placed and found else "",
+            wave=waves.get(name),
+            inform_only=placed and assignment.override == "inform",
+        )
+
     return Explanation(
         namespace=root.metadata.namespace,
         name=root.metadata.name,
-        notes=[*_notes(root, fleet), *filter(None, [state.problem])],
-        clusters=[_on_cluster(ReplicaKey(root.key, c), fleet, states.get(c), why_not) for c in clusters],
+        notes=[*_notes(root, fleet), *state.notes()],
+        clusters=[on_cluster(name) for name in clusters],
+        rollout=state.rollout,
+        held_removals=state.held_removals,
+        exclusions=state.exclusions,
     )
+
+
+def _waves(root: Policy, fleet: Fleet) -> dict[str, int]:
+    record, strategy = root.status.rollout, root.spec.rollout_strategy
+    if not record or not strategy or record.phase in ("Complete", "RolledBack"):
+        return {}
+    left = waves_left(stages_of(strategy, fleet.groups(root.key)), set(record.updated))
+    return {cluster: number for number, wave in enumerate(left, record.wave + 1) for cluster in wave}
 
 
 def _notes(root: Policy, fleet: Fleet) -> Iterator[str]:
@@ -60,26 +113,30 @@ def _notes(root: Policy, fleet: Fleet) -> Iterator[str]:
         yield f"No PlacementBinding in namespace {root.metadata.namespace} names it{through}. Create one."
 
 
-def _on_cluster(
-    key: ReplicaKey, fleet: Fleet, state: ClusterState | None, why_not: WhyNotSelected
-) -> ClusterExplanation:
-    wanted, assignment = fleet.wanted(key), fleet.assignment(key)
-    reasons = [_along(route, key, fleet, why_not) for route in fleet.routes(key.root)]
+def _reasons(key: ReplicaKey, fleet: Fleet, exclusions: Sequence[ExclusionState], why_not: WhyNotSelected) -> list[str]:
     if key.cluster not in fleet.members:
-        reasons = ["The cluster has not been accepted (spec.hubAcceptsClient)."]
-    if wanted is None:
-        label = "Excluded" if assignment.excluded_by and not assignment.placed_by else "NotPlaced"
-        return ClusterExplanation(name=key.cluster, placed=False, state=label, reasons=reasons, findings=[])
-    if assignment.excluded_by:
+        return ["The cluster has not been accepted (spec.hubAcceptsClient)."]
+    reasons = [_along(route, key, fleet, exclusions, why_not) for route in fleet.routes(key.root)]
+    if fleet.is_placed(key) and fleet.assignment(key).in_spite:
         reasons.append("The exclusion has no effect, as the policy reaches the cluster another way.")
-    findings = state.findings() if state and state.compliant != "Compliant" else []
-    if state and state.compliant == "Pending":
+    expired = (e for e in exclusions if e.expired)
+    return reasons + [f"An exclusion in PolicySet {e.policy_set} no longer applies {_why(e)}." for e in expired]
+
+
+def _findings(key: ReplicaKey, fleet: Fleet, state: ClusterState) -> list[str]:
+    findings = state.findings() if state.compliant != "Compliant" else []
+    if state.compliant == "Pending" and (wanted := fleet.wanted(key)):
         findings += _dependencies(Policy.read(wanted.addressed_to(key)), key.cluster, fleet)
-    label = state.compliant if state else "Unknown"
-    return ClusterExplanation(name=key.cluster, placed=True, state=label, reasons=reasons, findings=findings)
+    return findings
 
 
-def _along(route: Route, key: ReplicaKey, fleet: Fleet, why_not: WhyNotSelected) -> str:
+def _why(exclusion: ExclusionState) -> str:
+    return f"({exclusion.reason or 'no reason given'}): {exclusion.terms()}"
+
+
+def _along(
+    route: Route, key: ReplicaKey, fleet: Fleet, exclusions: Sequence[ExclusionState], why_not: WhyNotSelected
+) -> str:
     via = f"PlacementBinding {route.binding}" + (f", through PolicySet {route.policy_set}" if route.policy_set else "")
     placement = f"{route.placement.kind} {route.placement.name}"
     if question := fleet.open_question(route):
@@ -89,10 +146,10 @@ def _along(route: Route, key: ReplicaKey, fleet: Fleet, why_not: WhyNotSelected)
     if key.cluster not in fleet.listed(route.placement):
         cause = why_not(route.placement, key.cluster) or "It is eligible, but others were chosen."
         return f"{via}: {placement} does not select it. {cause}"
-    if key.cluster in route.excluded:
-        exclusions = fleet.sets[Key(key.root.namespace, route.policy_set)].spec.exclusions
-        given = [e.reason for e in exclusions if e.policy_name == key.root.name and key.cluster in e.cluster_names]
-        return f"{via}: {placement} selects it, but the set excludes it ({given[0] or 'no reason given'})."
+    if key.cluster in route.excluded or key.cluster in route.informed:
+        mode, effect = ("Remove", "excludes it") if key.cluster in route.excluded else ("Inform", "stops it enforcing")
+        in_force = (e for e in exclusions if (e.policy_set, e.mode, e.expired) == (route.policy_set, mode, False))
+        return f"{via}: {placement} selects it, but the set {effect} {'; and '.join(map(_why, in_force))}."
     override = " It overrides the action to enforce." if route.override else ""
     restricted = ", but a restricted binding places nothing" if route.restricted else ""
     return f"{via}: {placement} selects it{restricted}.{override}"
@@ -118,13 +175,18 @@ def _dependencies(replica: Policy, cluster: str, fleet: Fleet) -> Iterator[str]:
 def render(explanation: Explanation) -> Text:
     lines = [Text(f"Policy {explanation.namespace}/{explanation.name}", style="bold")]
     lines += [Text(f"  {printable(note)}") for note in explanation.notes]
-    groups: defaultdict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
+    groups: defaultdict[tuple[str, str, bool, tuple[str, ...]], list[ClusterExplanation]] = defaultdict(list)
     for cluster in explanation.clusters:
-        groups[cluster.state, (*cluster.reasons, *cluster.findings)].append(cluster.name)
-    ranked = sorted(groups.items(), key=lambda group: (group[0][0] != "NonCompliant", -len(group[1])))
-    for (state, sentences), where in ranked[:_MOST_GROUPS]:
-        lines += [Text(), Text.assemble((some_of(where), "bold"), ": ", state_text(state))]
+        sentences = (*cluster.reasons, *cluster.findings)
+        groups[cluster.state, cluster.revision, cluster.wave is None, sentences].append(cluster)
+    ranked = sorted(groups.items(), key=lambda group: (group[0][0] not in ("NonCompliant", HELD), -len(group[1])))
+    for (state, revision, _, sentences), where in ranked[:_MOST_GROUPS]:
+        title = Text.assemble((some_of([cluster.name for cluster in where]), "bold"), ": ", state_text(state))
+        lines += [Text(), title + (f", revision {printable(revision)}" if revision else "")]
         lines += [Text(f"  {printable(sentence)}") for sentence in sentences]
+        if waves := sorted({cluster.wave for cluster in where if cluster.wave}):
+            which = f"wave {waves[0]}" if len(waves) == 1 else f"one of waves {waves[0]} to {waves[-1]}"
+            lines.append(Text(f"  It awaits {which}."))
     if others := sum(len(where) for _, where in ranked[_MOST_GROUPS:]):
         lines += [Text(), Text(f"and {count_of(others, 'other cluster')}; use --cluster or -o json", style="dim")]
     return Text("\n").join(lines)

@@ -1,0 +1,219 @@
+"""`muster rollout`: follow and steer a change."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+from typing import Annotated
+
+import structlog
+import typer
+
+from muster_cli.install.arguments import Timeout, say, seconds
+from muster_cli.install.waiting import until_clear
+from muster_cli.options import Context, Kubeconfig, Namespace
+from muster_cli.output import Format, printable, serialised
+from muster_cli.views.rollout import (
+    STOPPED,
+    Progress,
+    after_approval,
+    current_record,
+    held_removals,
+    progress,
+    why_not_staged,
+)
+from muster_common.api import names
+from muster_common.api.base import Unreadable
+from muster_common.api.policy import Policy
+from muster_common.errors import MusterError
+from muster_common.kube import Client, Informer, connect
+from muster_common.objects import Key
+from muster_common.wording import count_of
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, help="Follow and steer the rollout of a Policy.")
+
+Root = Annotated[str, typer.Argument(metavar="POLICY", help="A root Policy, as NAME or NAMESPACE/NAME.")]
+
+
+@app.command()
+def status(
+    policy: Root,
+    watch: Annotated[bool, typer.Option("--watch/--no-watch", "-w", help="Follow it until it ends.")] = True,
+    timeout: Annotated[
+        float, typer.Option(parser=seconds, metavar="DURATION", help="How long to follow, such as 5m. 0 is no limit.")
+    ] = 0,
+    output: Annotated[Format | None, typer.Option("--output", "-o", help="Print data instead of text.")] = None,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Follow a rollout. Exits with 0 once it is complete, and with 2 if it stops, is held or has not finished."""
+
+    async def main() -> Progress:
+        async with connect(kubeconfig, context) as client:
+            root = await _read(client, _key(client, policy, namespace))
+            shown = progress(root)
+            _show(shown, None, output)
+            if not watch or shown.outcome != "Unfinished":
+                return shown
+            with suppress(TimeoutError):
+                async with asyncio.timeout(timeout or None), aclosing(_versions(client, root.key)) as versions:
+                    async for version in versions:
+                        shown, before = progress(version), shown
+                        _show(shown, before, output)
+                        if shown.outcome != "Unfinished":
+                            return shown
+            # A hub that cannot be read is an error, and not a slow rollout.
+            shown, before = progress(await _read(client, root.key)), shown
+            _show(shown, before, output)
+            if shown.outcome == "Unfinished":
+                say(f"The rollout has not finished after {timeout:g} s.")
+            return shown
+
+    if asyncio.run(main()).outcome != "Complete":
+        raise typer.Exit(2)
+
+
+@app.command()
+def pause(policy: Root, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+    """Start no further wave, of this edit or a later one, until `resume`."""
+
+    async def main() -> None:
+        async with connect(kubeconfig, context) as client:
+            root = await _read(client, _key(client, policy, namespace))
+            _require_staged(root, "pause")
+            await _annotate(client, root, {names.ROLLOUT_PAUSED: "true"})
+            typer.echo(f"Policy {root.key} is paused: no wave starts until `muster rollout resume`.")
+
+    asyncio.run(main())
+
+
+@app.command()
+def resume(policy: Root, namespace: Namespace = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+    """Lift a pause, and try a halted or rolled-back rollout again."""
+
+    async def main() -> None:
+        async with connect(kubeconfig, context) as client:
+            root = await _read(client, _key(client, policy, namespace))
+            record = current_record(root)
+            if record and record.phase in STOPPED:
+                await _annotate(client, root, {names.ROLLOUT_PAUSED: None, names.ROLLOUT_RETRY: secrets.token_hex(6)})
+                typer.echo(f"Policy {root.key} is resumed: revision {record.revision} gets another try.")
+            elif names.ROLLOUT_PAUSED in root.metadata.annotations:
+                await _annotate(client, root, {names.ROLLOUT_PAUSED: None})
+                typer.echo(f"Policy {root.key} is resumed.")
+            else:
+                _require_staged(root, "resume")
+                typer.echo(f"Policy {root.key} is neither paused nor halted, so nothing was changed.")
+
+    asyncio.run(main())
+
+
+@app.command()
+def approve(
+    policy: Root,
+    expected: Annotated[
+        str | None, typer.Option("--id", help="Refuse unless the held set has this id, which `status` shows.")
+    ] = None,
+    timeout: Timeout = 15,
+    namespace: Namespace = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Let the held removals go ahead, which prunes. Exits with 2 if removals are still held afterwards."""
+
+    async def main() -> bool:
+        async with connect(kubeconfig, context) as client:
+            root = await _read(client, _key(client, policy, namespace))
+            held = held_removals(root)
+            if held is None:
+                raise MusterError(f"no removal of Policy {root.key} is held, so there is nothing to approve")
+            if expected is not None and expected != held.id:
+                raise MusterError(
+                    f"the held set of Policy {root.key} is not the one given with --id, so nothing was approved; "
+                    "review it with `muster rollout status`"
+                )
+            typer.echo(f"Approving the removal of Policy {root.key} from {count_of(len(held.clusters), 'cluster')}:")
+            typer.echo(f"  {printable(', '.join(held.clusters))}")
+            await _annotate(client, root, {names.APPROVE_REMOVAL: held.id})
+
+            async def not_taken() -> str | None:
+                nonlocal root
+                root = await _read(client, root.key)
+                if (still := held_removals(root)) and still.id == held.id:
+                    return "the hub has not taken the approval, which stays on the Policy; check that `muster hub` runs"
+                return None
+
+            await until_clear(not_taken, timeout=timeout)
+            typer.echo(printable(after_approval(root, held.clusters)))
+            return held_removals(root) is not None
+
+    if asyncio.run(main()):
+        raise typer.Exit(2)
+
+
+def _key(client: Client, policy: str, namespace: str | None) -> Key:
+    given, _, name = policy.rpartition("/")
+    if not name:
+        raise MusterError("the Policy has no name; write NAME or NAMESPACE/NAME")
+    return Key(given or namespace or client.namespace, name)
+
+
+async def _read(client: Client, key: Key) -> Policy:
+    stored = await client.get(Policy.resource, key)
+    if stored is None:
+        raise MusterError(f"there is no Policy {key.name} in namespace {key.namespace}; check the name and -n")
+    try:
+        root = Policy.read(stored)
+    except Unreadable as error:
+        raise MusterError(f"Policy {key} is not valid ({error}); correct it") from None
+    if of := root.metadata.labels.get(names.ROOT_POLICY):
+        raise MusterError(f"Policy {key} is a replica; name its root, {names.root_of(of)}")
+    return root
+
+
+async def _versions(client: Client, key: Key) -> AsyncGenerator[Policy, None]:
+    """The root whenever it changes. It outlasts an outage of the API server, but not a watch that never worked."""
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # The informer would log to stdout.
+    informer = Informer(
+        client, Policy.resource, Policy.read, namespace=key.namespace, fields=f"metadata.name={key.name}"
+    )
+    changed = asyncio.Event()
+    informer.on_change(lambda *_: changed.set())
+    informer.on_health(changed.set)
+    following = asyncio.create_task(informer.run())
+    try:
+        await informer.tried.wait()
+        if not informer.synced.is_set():
+            raise MusterError(f"{informer.problem}; use --no-watch to look once")
+        while True:
+            changed.clear()
+            root = None if key in informer.unreadable else informer.get(key)
+            if informer.problem:
+                say(f"Waiting: {informer.problem}")
+            else:
+                yield root or await _read(client, key)
+            await changed.wait()
+    finally:
+        following.cancel()
+
+
+def _show(now: Progress, before: Progress | None, output: Format | None) -> None:
+    if output and now != before:
+        typer.echo(serialised(now.dump(), output))
+    elif not output:
+        said = before.lines() if before and now.outcome == "Unfinished" else []
+        for line in now.lines():
+            if line not in said:
+                typer.echo(line)
+
+
+def _require_staged(root: Policy, verb: str) -> None:
+    if not root.spec.is_staged:
+        fix = "enable it" if root.spec.disabled else "set spec.rolloutStrategy.type to Progressive"
+        raise MusterError(f"Policy {root.key} {why_not_staged(root)}, so there is nothing to {verb}; {fix} first")
+
+
+async def _annotate(client: Client, root: Policy, annotations: dict[str, str | None]) -> None:
+    # With the uid, a Policy that was made anew since we read it is refused.
+    await client.patch(Policy.resource, root.key, {"metadata": {"uid": root.metadata.uid, "annotations": annotations}})

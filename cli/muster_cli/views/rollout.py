@@ -1,0 +1,152 @@
+"""How far an edit has come and which removals are held, read from a root alone."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from muster_cli.output import printable
+from muster_common.api import names
+from muster_common.api.base import Model, Timestamp, find_condition
+from muster_common.api.policy import Policy
+from muster_common.api.revision import Revision
+from muster_common.api.rollout import Failure, Phase, Rollout
+from muster_common.objects import Key
+from muster_common.wording import count_of, some_of
+
+STOPPED = ("Halted", "RolledBack")
+UNSEEN = "The hub has not processed this version yet. If that lasts, check that `muster hub` is running."
+
+Outcome = Literal["Complete", "Unfinished", "Stopped"]
+
+_MOST_CAUSES = 5
+
+
+class RolloutState(Model):
+    phase: Phase
+    revision: str
+    last_good: str
+    message: str
+    wave: int
+    updated: int
+    clusters: int
+    failures: list[Failure]
+
+    def lines(self) -> Iterator[str]:
+        yield f"Rollout {self.phase}: {self.message}"
+        causes: dict[str, list[str]] = {}
+        for failure in self.failures:
+            causes.setdefault(failure.message or failure.reason, []).append(failure.cluster)
+        groups = list(causes.items())
+        for cause, clusters in groups[:_MOST_CAUSES]:
+            yield f"Failed on {some_of(clusters)}: {cause}"
+        if others := sum(len(clusters) for _, clusters in groups[_MOST_CAUSES:]):
+            yield f"Failed on {count_of(others, 'other cluster')}; use -o json"
+
+
+class HeldRemovals(Model):
+    id: str
+    since: Timestamp | None = None
+    clusters: list[str]
+
+    def line(self, root: Key) -> str:
+        return (
+            f"Its removal from {count_of(len(self.clusters), 'cluster')} would prune, and is held: "
+            f"{some_of(self.clusters)}. Undo the cause, or run "
+            f"`muster rollout approve {root.name} -n {root.namespace} --id {self.id}`."
+        )
+
+
+class Progress(Model):
+    """The shape of `muster rollout status -o json`."""
+
+    namespace: str
+    name: str
+    outcome: Outcome
+    message: str
+    rollout: RolloutState | None = None
+    held_removals: HeldRemovals | None = None
+
+    def lines(self) -> list[str]:
+        held = [self.held_removals.line(Key(self.namespace, self.name))] if self.held_removals else []
+        lines = [*(self.rollout.lines() if self.rollout else ()), *held, self.message]
+        return [printable(line) for line in lines if line]
+
+
+def current_record(root: Policy) -> Rollout | None:
+    """Labels and annotations are rolled out too, and do not move the generation, so we compare revisions."""
+    record = root.status.rollout
+    return record if root.spec.is_staged and record and record.revision == Revision.of(root).id else None
+
+
+def is_unseen(root: Policy) -> bool:
+    """Whether the status is still that of an earlier edit."""
+    if root.status.observed_generation != root.metadata.generation:
+        return True
+    return root.spec.is_staged and current_record(root) is None
+
+
+def rollout_state(root: Policy) -> RolloutState | None:
+    record = current_record(root)
+    if record is None or root.status.observed_generation != root.metadata.generation:
+        return None
+    phase, message, failures = record.phase, record.message, record.failures
+    if phase in STOPPED and record.retry != root.metadata.annotations.get(names.ROLLOUT_RETRY, ""):
+        phase, message, failures = "Progressing", "The hub has not begun the new try yet.", []
+    # The record of a complete rollout no longer lists its clusters.
+    placed = root.status.summary.clusters if root.status.summary else 0
+    return RolloutState(
+        phase=phase,
+        revision=record.revision,
+        last_good=record.last_good,
+        message=message,
+        wave=record.wave,
+        updated=placed if phase == "Complete" else len(record.updated),
+        clusters=placed if phase == "Complete" else record.clusters,
+        failures=failures,
+    )
+
+
+def held_removals(root: Policy) -> HeldRemovals | None:
+    brake = root.status.brake
+    return (
+        HeldRemovals(id=brake.approval, since=brake.held_since, clusters=brake.held) if brake and brake.held else None
+    )
+
+
+def progress(root: Policy) -> Progress:
+    rollout, held = rollout_state(root), held_removals(root)
+    propagated = find_condition(root.status.conditions, "Propagated")
+    outcome: Outcome
+    if is_unseen(root):
+        outcome, message, held = "Unfinished", UNSEEN, None
+    elif held and held.id == root.metadata.annotations.get(names.APPROVE_REMOVAL):
+        outcome, message = "Unfinished", "The hub has not taken the approval yet."
+    elif held or (rollout and rollout.phase in STOPPED):
+        outcome, message = "Stopped", ""
+    elif propagated and propagated.reason in ("InputsUnavailable", "RemovalHeld"):
+        outcome, message = "Unfinished", propagated.message
+    elif rollout:
+        outcome, message = "Complete" if rollout.phase == "Complete" else "Unfinished", ""
+    else:
+        outcome, message = "Complete", f"Policy {root.key} {why_not_staged(root)}, and no removal is held."
+    return Progress(
+        namespace=root.metadata.namespace,
+        name=root.metadata.name,
+        outcome=outcome,
+        message=message,
+        rollout=rollout,
+        held_removals=held,
+    )
+
+
+def why_not_staged(root: Policy) -> str:
+    return "is disabled" if root.spec.disabled else "has no rollout strategy that stages an edit"
+
+
+def after_approval(root: Policy, approved: Sequence[str]) -> str:
+    """What became of an approval, once the hub no longer holds the set that it was for."""
+    held, brake = held_removals(root), root.status.brake
+    if held and not set(approved).isdisjoint(held.clusters):
+        return f"The held set changed meanwhile, so nothing was approved. {held.line(root.key)}"
+    released = brake.released_clusters.intersection(approved) if brake else frozenset()
+    taken = f"The hub is removing it from {count_of(len(released), 'cluster')}." if released else "The hold is over."
+    return f"{taken} Others have been held since. {held.line(root.key)}" if held else taken
