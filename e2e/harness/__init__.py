@@ -2,6 +2,7 @@
 
 from e2e.harness.cluster import Cluster
 from e2e.harness.commands import MUSTER, run
+from e2e.harness.fleets import own_fleet
 from e2e.harness.manifests import (
     binding,
     config_map,
@@ -14,7 +15,7 @@ from e2e.harness.manifests import (
 )
 from e2e.harness.processes import metrics, second_replica
 from e2e.harness.proxy import FaultProxy, proxied
-from e2e.harness.reading import condition, current, replicas, states
+from e2e.harness.reading import condition, current, events, replicas, states
 from e2e.harness.waiting import eventually
 
 __all__ = [
@@ -26,8 +27,10 @@ __all__ = [
     "config_map",
     "config_policy",
     "current",
+    "events",
     "eventually",
     "metrics",
+    "own_fleet",
     "place",
     "placement",
     "policy",

@@ -24,3 +24,12 @@ def states(hub, root):
     status = stored.get("status", {})
     entries = status.get("status", []) if status.get("observedGeneration") == stored["metadata"]["generation"] else []
     return {entry["clustername"]: entry.get("reason") or entry["compliant"] for entry in entries}
+
+
+def events(cluster, manifest):
+    """The reason and message of each Event about an object, oldest first."""
+    name, namespace = manifest["metadata"]["name"], manifest["metadata"]["namespace"]
+    found = cluster.list(
+        "Event", namespace, fields=f"involvedObject.kind={manifest['kind']},involvedObject.name={name}"
+    )
+    return [(event["reason"], event["message"]) for event in found]

@@ -1,0 +1,19 @@
+"""A sandbox of its own, for tests that need another size of fleet or leave one unfit for others."""
+
+from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
+
+from e2e.harness.cluster import Cluster
+from muster_cli.sandbox import Sandbox
+
+
+@contextmanager
+def own_fleet(directory, clusters):
+    """Yields `sandbox`, `hub` and `clusters`, by name. The namespace `policies` is ready for use."""
+    sandbox = Sandbox(directory)
+    with ExitStack() as stack:
+        stack.callback(sandbox.down)
+        sandbox.up(clusters=clusters)
+        names = ["hub", *(f"cluster{number}" for number in range(1, clusters + 1))]
+        servers = {name: stack.enter_context(Cluster(sandbox.kubeconfig(name), sandbox.kubectl)) for name in names}
+        yield SimpleNamespace(sandbox=sandbox, hub=servers.pop("hub"), clusters=servers)
