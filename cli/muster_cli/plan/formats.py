@@ -60,10 +60,24 @@ def as_data(plan: Plan, previews: Sequence[Preview]) -> Object:
                 "clusters": sorted(outcome.clusters),
                 "startsEnforcing": outcome.starts_enforcing,
                 "prunes": outcome.prunes,
+                "held": outcome.held,
                 "diff": "".join(f"{line}\n" for line in diff_of(outcome)),
                 "notes": outcome.notes,
             }
             for outcome in sorted(plan.outcomes, key=lambda o: (str(o.policy), o.action, o.clusters))
+        ],
+        "rollouts": [
+            {
+                "policy": str(rollout.policy),
+                "phase": rollout.phase,
+                "message": rollout.message,
+                "reached": rollout.reached,
+                "waves": [
+                    {"number": wave.number, "clusters": wave.clusters, "mandatory": wave.mandatory}
+                    for wave in rollout.waves
+                ],
+            }
+            for rollout in plan.rollouts
         ],
         "notes": plan.notes,
         "clusters": [

@@ -8,14 +8,22 @@ from difflib import unified_diff
 from typing import Literal
 
 from muster_cli.plan.impact import Preview
-from muster_cli.plan.model import Action, Outcome, Plan
+from muster_cli.plan.model import Action, Forecast, Outcome, Plan
 from muster_common.objects import Key
 from muster_common.templates import go_yaml
 from muster_common.wording import count_of, some_of
 
 _NAMES, _VARIANTS, _NOTES, _OBJECTS = 10, 5, 20, 50
+_WAVES = 5
 _LINE_LENGTH = 1000
 _LEADS: dict[Action, str] = {"add": "Added to", "update": "Updated on", "remove": "Removed from"}
+_ALARMS = {
+    "Paused": " is paused. ",
+    "Blocked": " is blocked. ",
+    "Halted": " is halted. ",
+    "RolledBack": " is rolled back. ",
+    "AtOnce": " goes to every cluster at once. ",
+}
 _INVISIBLE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 
 
@@ -41,11 +49,24 @@ def blocks(plan: Plan, previews: Sequence[Preview], *, diff_lines: int) -> Itera
             yield Block("warning", [_quoted(str(policy)), " starts enforcing on ", *_clusters(names)])
         if names := [name for outcome in outcomes if outcome.prunes for name in outcome.clusters]:
             yield Block("warning", [_quoted(str(policy)), " would prune objects on ", *_clusters(names)])
+        if names := [name for outcome in outcomes if outcome.held for name in outcome.clusters]:
+            command = _quoted(f"muster rollout approve {policy.name} -n {policy.namespace}")
+            yield Block(
+                "warning", [_quoted(str(policy)), " is held by the brake until ", command, " on ", *_clusters(names)]
+            )
+    for rollout in plan.rollouts:
+        if alarm := _ALARMS.get(rollout.phase):
+            yield Block("warning", ["The rollout of ", _quoted(str(rollout.policy)), alarm, _quoted(rollout.message)])
     yield from _notes(plan.notes)
-    for policy, outcomes in by_policy.items():
+    waves = {rollout.policy: rollout for rollout in plan.rollouts if rollout.waves}
+    for policy in sorted(by_policy.keys() | waves.keys()):
+        outcomes = by_policy[policy]
         yield Block("heading", ["Policy ", _quoted(str(policy))])
-        for action in _LEADS:
-            yield from _variants([outcome for outcome in outcomes if outcome.action == action], diff_lines)
+        if policy in waves:
+            yield from _waves(waves[policy])
+        for action, lead in _LEADS.items():
+            yield from _variants(lead, [o for o in outcomes if o.action == action and not o.held], diff_lines)
+        yield from _variants("Removed, once approved, from", [o for o in outcomes if o.held], diff_lines)
         yield from _notes([note for outcome in outcomes for note in outcome.notes])
     for preview in previews:
         yield from _objects(preview, diff_lines)
@@ -67,17 +88,32 @@ def _summary(plan: Plan) -> str:
     counts = Counter(outcome.action for outcome in plan.outcomes for _ in outcome.clusters)
     policies = count_of(len({outcome.policy for outcome in plan.outcomes}), "policy", "policies")
     clusters = count_of(len({name for outcome in plan.outcomes for name in outcome.clusters}), "cluster")
-    return f"Plan for {policies} on {clusters}: {', '.join(f'{counts[action]} to {action}' for action in _LEADS)}."
+    actions = ", ".join(f"{counts[action]} to {action}" for action in _LEADS)
+    held = sum(len(outcome.clusters) for outcome in plan.outcomes if outcome.held)
+    return f"Plan for {policies} on {clusters}: {actions}{f' ({held} held)' if held else ''}."
 
 
-def _variants(outcomes: Sequence[Outcome], diff_lines: int) -> Iterator[Block]:
+def _waves(rollout: Forecast) -> Iterator[Block]:
+    count = count_of(len(rollout.waves), "more wave" if rollout.reached else "wave")
+    reached = f", having reached {count_of(len(rollout.reached), 'cluster')}" if rollout.reached else ""
+    yield Block("text", [f"Rolls out in {count}{reached}{', once resumed' if rollout.phase == 'Paused' else ''}:"])
+    for wave in rollout.waves[:_WAVES]:
+        yield Block(
+            "item", [f"Wave {wave.number}{' (canaries)' if wave.mandatory else ''}, ", *_clusters(wave.clusters)]
+        )
+    if rest := rollout.waves[_WAVES:]:
+        clusters = count_of(sum(len(wave.clusters) for wave in rest), "cluster")
+        yield Block("item", [f"And {count_of(len(rest), 'more wave')}, with {clusters}."])
+
+
+def _variants(lead: str, outcomes: Sequence[Outcome], diff_lines: int) -> Iterator[Block]:
     for outcome in outcomes[:_VARIANTS]:
-        yield Block("text", [f"{_LEADS[outcome.action]} ", *_clusters(outcome.clusters)])
+        yield Block("text", [f"{lead} ", *_clusters(outcome.clusters)])
         if outcome.action != "remove" and diff_lines:
             yield from _diff(diff_of(outcome), diff_lines)
     if rest := outcomes[_VARIANTS:]:
-        lead = f"{_LEADS[rest[0].action]}, with {count_of(len(rest), 'other result')}, "
-        yield Block("text", [lead, *_clusters([name for outcome in rest for name in outcome.clusters])])
+        others = f"{lead}, with {count_of(len(rest), 'other result')}, "
+        yield Block("text", [others, *_clusters([name for outcome in rest for name in outcome.clusters])])
 
 
 def _objects(preview: Preview, diff_lines: int) -> Iterator[Block]:

@@ -1,7 +1,7 @@
 """A plan, as the planner gives it to the outputs. It holds no Secret value."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from muster_common.objects import Key, Object
 
@@ -24,6 +24,27 @@ class Outcome:
     prunes: bool = False
     """A template goes that takes its objects with it."""
     notes: list[str] = field(default_factory=list)
+    held: bool = False
+    """A removal that the brake holds until `muster rollout approve`."""
+
+
+class Wave(NamedTuple):
+    number: int
+    clusters: list[str]
+    mandatory: bool
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """How a staged policy's revision reaches the clusters."""
+
+    policy: Key
+    phase: Literal["Progressing", "Paused", "Blocked", "Halted", "RolledBack", "AtOnce"]
+    message: str
+    waves: list[Wave] = field(default_factory=list)
+    """Those still to come, in order."""
+    reached: list[str] = field(default_factory=list)
+    """The clusters that earlier waves have given the revision."""
 
 
 @dataclass(frozen=True)
@@ -31,3 +52,4 @@ class Plan:
     outcomes: list[Outcome]
     notes: list[str] = field(default_factory=list)
     """What the plan could not know, and what keeps a change from taking effect."""
+    rollouts: list[Forecast] = field(default_factory=list)

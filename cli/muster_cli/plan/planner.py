@@ -1,11 +1,15 @@
 """The difference between the replicas that two states of a hub lead to."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence, Set
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple
 
 from muster_cli.plan.applying import Identity, identity
+from muster_cli.plan.course import Course, Version
+from muster_cli.plan.exclusions import exclusion_notes
+from muster_cli.plan.history import recall
 from muster_cli.plan.hub_templates import Replica, Shelf, Templated, has_hub_templates, last_good_versions, may_read
 from muster_cli.plan.model import Outcome, Plan
 from muster_cli.plan.settling import SettledHub
@@ -18,6 +22,8 @@ from muster_hub.propagation import hazards
 from muster_hub.propagation.replica import Content, ReplicaKey
 
 _HIDDEN_CHANGE = "A redacted value changes."
+_UNREAD = "The plan could not read the revision that these clusters run, so it compares with the hub's present spec."
+_STILL_HELD = "its removal is already held, until `muster rollout approve`"
 _ROUTING_KINDS = ("PolicySet", "PlacementBinding", "Placement", "PlacementRule", "PlacementDecision")
 
 
@@ -27,20 +33,37 @@ async def plan(before: Sequence[Object], after: Sequence[Object], *, now: dateti
         if old[which] != new[which]:
             old[which] = restored(old[which], new[which])
     earlier = SettledHub(old, now)
-    return await _Comparison(earlier, SettledHub(new, now, earlier)).plan()
+    later = SettledHub(new, now, earlier)
+    recall(earlier, later)
+    return await _Comparison(earlier, later).plan()
 
 
 class _Side:
     """The replicas of one root in one state of the hub."""
 
-    def __init__(self, hub: SettledHub, shelf: Shelf, root: Key) -> None:
-        self._hub, self._shelf, self._root = hub, shelf, root
-        self._templated: dict[str, Templated] = {}
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._templated: dict[tuple[int, str], Templated] = {}
 
-    def templated(self, content: Content) -> Templated:
-        if content.revision not in self._templated:
-            self._templated[content.revision] = Templated(self._hub.fleet.roots[self._root], content, self._shelf)
-        return self._templated[content.revision]
+    def templated(self, version: Version) -> Templated:
+        which = id(version.root), version.content.revision
+        if which not in self._templated:
+            self._templated[which] = Templated(version.root, version.content, self._shelf)
+        return self._templated[which]
+
+
+class _Group(NamedTuple):
+    """Clusters that have the same before hub templates, and will have."""
+
+    clusters: set[str]
+    had: Version | None
+    wanted: Version | None
+    held: bool = False
+
+    @property
+    def leaves_unread(self) -> bool:
+        """Whether they move from a revision that the plan could not read to another."""
+        return bool(self.had and self.had.unread and self.wanted and not self.wanted.unread)
 
 
 class _Comparison:
@@ -58,73 +81,94 @@ class _Comparison:
         self._doubts: defaultdict[tuple[Key, str], set[str]] = defaultdict(set)
 
     async def plan(self) -> Plan:
-        outcomes = []
-        for root in sorted(self._old.fleet.roots.keys() | self._new.fleet.roots.keys()):
-            outcomes += await self._outcomes(root)
+        old, new = self._old.fleet, self._new.fleet
+        outcomes, rollouts = [], []
+        for root in sorted(old.roots.keys() | new.roots.keys()):
+            which = Identity(Policy.resource.group, Policy.resource.kind, root)
+            if which in self._new.unreadable:
+                continue
+            course = Course(root, old, new)
+            outcomes += (own := await self._outcomes(root, course))
+            concerned = own or which in self._changed or (root in new.revisions.staging and self._regroups(root))
+            if concerned and (forecast := course.forecast()):
+                rollouts.append(forecast)
         doubts = [f"Policy {root} on {some_of(on)}: {doubt}." for (root, doubt), on in sorted(self._doubts.items())]
-        return Plan(outcomes, [*self._new.notes, *doubts])
+        return Plan(outcomes, [*self._new.notes, *doubts, *exclusion_notes(old, new)], rollouts)
 
-    async def _outcomes(self, root: Key) -> list[Outcome]:
+    def _regroups(self, root: Key) -> bool:
+        return self._old.fleet.groups(root) != self._new.fleet.groups(root)
+
+    async def _outcomes(self, root: Key, course: Course) -> list[Outcome]:
         by_content: dict[object, Outcome] = {}
         by_appearance: dict[object, Outcome] = {}
-        async for cluster, before, after in self._differences(root):
-            contents = before and before.content.revision, after and after.content.revision
-            if contents not in by_content:
-                outcome = _outcome(root, before, after)
-                by_content[contents] = by_appearance.setdefault(repr(outcome), outcome)
-            by_content[contents].clusters.append(cluster)
+        sides = _Side(self._shelves[0]), _Side(self._shelves[1])
+        for group in self._groups(root, course):
+            marks = group.held, group.leaves_unread
+            async for cluster, before, after in self._differences(root, group, *sides):
+                contents = before and before.content.revision, after and after.content.revision, marks
+                if contents not in by_content:
+                    outcome = _outcome(root, before, after, group)
+                    by_content[contents] = by_appearance.setdefault(repr(outcome), outcome)
+                by_content[contents].clusters.append(cluster)
         for outcome in by_appearance.values():
             outcome.clusters.sort()
         return sorted(by_appearance.values(), key=lambda outcome: (outcome.action, outcome.clusters[0]))
 
-    async def _differences(self, root: Key) -> AsyncIterator[tuple[str, Replica | None, Replica | None]]:
-        old, new = self._old, self._new
-        if any(which.model is Policy and which.key == root for which in new.unreadable):
-            return
-        which = Identity(Policy.resource.group, Policy.resource.kind, root)
-        earlier, later = _Side(old, self._shelves[0], root), _Side(new, self._shelves[1], root)
-        old_root, new_root = old.fleet.roots.get(root), new.fleet.roots.get(root)
-        templated = new_root is not None and has_hub_templates(new.objects[which])
-        same_context = not templated or (old_root and new_root and _marks(old_root) == _marks(new_root))
-        reads = templated and new_root and may_read(new_root, {changed.kind for changed in self._changed})
-        hidden = new_root and self._changed and hides_hub_template(new.objects[which])
-        for alike in self._routed_alike(root):
-            sample = ReplicaKey(root, min(alike))
-            had, wanted = old.fleet.wanted(sample), new.fleet.wanted(sample)
-            if wanted is None and had is None:
-                continue
-            if wanted is None and (hold := self._why_it_stays(sample)):
+    def _groups(self, root: Key, course: Course) -> Iterator[_Group]:
+        """Those that may change."""
+        groups = [_Group(on, course.before(min(on)), course.after(min(on))) for on in self._routed_alike(root, course)]
+        pruning = (on for on, had, *_ in groups if had and hazards.prunes(had.content.spec, {}))
+        held = course.held(set().union(*pruning))
+        for group in groups:
+            alike = group.clusters
+            if group.wanted:
+                yield group
+            elif group.had and (hold := self._why_it_stays(ReplicaKey(root, min(alike)))):
                 self._doubts[root, f"its removal is held, as {hold}"] |= alike
-                continue
-            if hidden:
-                self._doubts[root, "the snapshot withholds a hub template, as it may hold a Secret value"] |= alike
-            same = had and wanted and had.revision == wanted.revision and same_context
-            edited = alike if not same else alike & self._changed_clusters if templated else set()
-            for side, hub, content in ((earlier, old, had), (later, new, wanted)):
-                if content:
-                    await side.templated(content).prepare([hub.clusters[name] for name in sorted(edited)])
-            for cluster in sorted(alike if reads else edited):
-                last_good = self._last_good(ReplicaKey(root, cluster)) if self._has_replicas else None
-                before = after = await earlier.templated(had).replica(old.clusters[cluster], last_good) if had else None
-                # What reads nothing new is not rendered again, or `now` would make a change of it.
-                if not had or cluster in edited or earlier.templated(had).read_any(cluster, self._reads_changed):
-                    after = await later.templated(wanted).replica(new.clusters[cluster], before) if wanted else None
-                    for doubt in (*(before.doubts if before else ()), *(after.doubts if after else ())):
-                        self._doubts[root, doubt].add(cluster)
-                if not (before and after and before.content.revision == after.content.revision):
-                    yield cluster, before, after
+            elif group.had:
+                if still_held := alike & held & course.already_held:
+                    self._doubts[root, _STILL_HELD] |= still_held
+                yield group._replace(clusters=alike - held)
+                yield group._replace(clusters=(alike & held) - still_held, held=True)
 
-    def _routed_alike(self, root: Key) -> list[set[str]]:
+    async def _differences(
+        self, root: Key, group: _Group, earlier: _Side, later: _Side
+    ) -> AsyncIterator[tuple[str, Replica | None, Replica | None]]:
+        old, new = self._old, self._new
+        alike, had, wanted, _ = group
+        templated = wanted and has_hub_templates({"spec": wanted.content.spec})
+        reads = templated and wanted and may_read(wanted.root, {changed.kind for changed in self._changed})
+        if wanted and self._changed and hides_hub_template(wanted.content.spec):
+            self._doubts[root, "the snapshot withholds a hub template, as it may hold a Secret value"] |= alike
+        same = had and wanted and had.content.revision == wanted.content.revision and not group.leaves_unread
+        if same and templated and had and wanted:
+            same = _marks(had.root) == _marks(wanted.root)
+        edited = alike if not same else alike & self._changed_clusters if templated else set()
+        for side, hub, version in ((earlier, old, had), (later, new, wanted)):
+            if version:
+                await side.templated(version).prepare([hub.clusters[name] for name in sorted(edited)])
+        for cluster in sorted(alike if reads else edited):
+            last_good = self._last_good(ReplicaKey(root, cluster)) if self._has_replicas else None
+            before = after = await earlier.templated(had).replica(old.clusters[cluster], last_good) if had else None
+            # What reads nothing new is not rendered again, or `now` would make a change of it.
+            if not had or cluster in edited or earlier.templated(had).read_any(cluster, self._reads_changed):
+                after = await later.templated(wanted).replica(new.clusters[cluster], before) if wanted else None
+                for doubt in (*(before.doubts if before else ()), *(after.doubts if after else ())):
+                    self._doubts[root, doubt].add(cluster)
+            if group.leaves_unread or not (before and after and before.content.revision == after.content.revision):
+                yield cluster, before, after
+
+    def _routed_alike(self, root: Key, course: Course) -> list[set[str]]:
         """The root's clusters, in groups whose members neither Fleet can tell apart."""
         fleets = self._old.fleet, self._new.fleet
-        groups = [fleets[0].candidates(root) | fleets[1].candidates(root)]
+        groups = [fleets[0].candidates(root) | fleets[1].candidates(root) | course.already_held]
+        traits: list[Set[str]] = [*course.traits()]
         for fleet in fleets:
-            traits: list[Set[str]] = [fleet.members, fleet.emptying]
+            traits += fleet.members, fleet.emptying
             for route in fleet.routes(root):
                 traits += fleet.listed(route.placement), route.excluded, route.informed
-            for trait in traits:
-                groups = [part for group in groups for part in (group.intersection(trait), group.difference(trait))]
-                groups = [group for group in groups if group]
+        for trait in traits:
+            groups = [part for group in groups for part in (group.intersection(trait), group.difference(trait)) if part]
         return groups
 
     def _why_it_stays(self, key: ReplicaKey) -> str | None:
@@ -153,7 +197,7 @@ class _Comparison:
         return Replica(content, content)
 
 
-def _outcome(root: Key, before: Replica | None, after: Replica | None) -> Outcome:
+def _outcome(root: Key, before: Replica | None, after: Replica | None, group: _Group) -> Outcome:
     old, new = before.content.spec if before else {}, after.content.spec if after else {}
     outcome = Outcome(
         policy=root,
@@ -164,7 +208,10 @@ def _outcome(root: Key, before: Replica | None, after: Replica | None) -> Outcom
         starts_enforcing=hazards.starts_enforcing(old, new),
         prunes=hazards.prunes(old, new),
         notes=list(after.notes) if after else [],
+        held=group.held,
     )
+    if group.leaves_unread:
+        return replace(outcome, notes=[*outcome.notes, _UNREAD])
     return replace(outcome, notes=[*outcome.notes, _HIDDEN_CHANGE]) if outcome.before == outcome.after else outcome
 
 

@@ -76,6 +76,8 @@ class _Play:
     _leftovers: list[tuple[Key, RelatedObject]] = field(default_factory=list)
 
     def withdraw(self, outcome: Outcome) -> None:
+        if outcome.held:
+            self.notes.append(f"{outcome.policy}: the brake holds its removal, which is shown as if it were approved")
         staying = self._templates(outcome, outcome.after)
         kept = {template.name for template in staying if template.error or _is_configuration(template)}
         for name, policy in list(self.policies.items()):

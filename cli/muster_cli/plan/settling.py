@@ -69,7 +69,12 @@ class SettledHub:
             return
         annotations = {name: value for name, value in annotations_of(obj).items() if name != names.LAST_APPLIED}
         if which.model is Policy:
-            obj = {"metadata": obj["metadata"], "spec": {"disabled": False} | (obj.get("spec") or {})}
+            steering = {name: part for name, part in (obj.get("status") or {}).items() if name in ("rollout", "brake")}
+            obj = {
+                "metadata": obj["metadata"],
+                "spec": {"disabled": False} | (obj.get("spec") or {}),
+                "status": steering,
+            }
         try:
             self._models[which] = which.model.read(obj | {"metadata": obj["metadata"] | {"annotations": annotations}})
         except Unreadable as error:

@@ -1,6 +1,7 @@
 """What a plan needs of a hub, and the file that holds it. docs/snapshot.md has the format."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -10,13 +11,15 @@ from typing import TYPE_CHECKING
 import orjson
 
 from muster_cli.plan.applying import MODELS, applied_fields, identity, with_applied_fields
+from muster_cli.plan.history import kept_status, root_of, without_ids
 from muster_cli.plan.hub_templates import COVERAGE, has_hub_templates, last_good_versions
-from muster_cli.plan.withholding import withheld
+from muster_cli.plan.withholding import Place, withheld
 from muster_common import clock
 from muster_common.api import names
 from muster_common.api.cluster import ManagedCluster, ManagedClusterSetBinding
 from muster_common.api.placement import Placement, PlacementRule
 from muster_common.api.policy import Policy
+from muster_common.api.revision import StoredRevision
 from muster_common.errors import MusterError
 from muster_common.objects import CONFIG_MAPS, SECRETS, Object, annotations_of, key_of
 from muster_hub.propagation.replica import Replica
@@ -52,6 +55,9 @@ async def take(client: "Client", namespaces: Iterable[str] = ()) -> list[Object]
             with suppress(Forbidden):  # A plan that needs them says so.
                 objects += await client.list(resource, namespace)
                 listed[resource.kind].append(namespace)
+    for namespace in sorted({key_of(root).namespace for root in roots if "rollout" in kept_status(root)}):
+        with suppress(Forbidden, NotFound):  # A plan that needs them says so.
+            objects += await client.list(StoredRevision.resource, namespace, labels=names.REVISION_OF)
     for root in filter(has_hub_templates, roots):
         labels = f"{names.ROOT_POLICY}={names.replica_name(key_of(root))}"
         async for page in client.pages(Policy.resource, labels=labels):
@@ -63,7 +69,12 @@ async def take(client: "Client", namespaces: Iterable[str] = ()) -> list[Object]
 def encoded(objects: Sequence[Object], *, now: datetime) -> bytes:
     """One object on each line, without Secret values."""
     head = orjson.dumps({"format": FORMAT, "version": VERSION, "takenAt": clock.rfc3339(now)})
-    lines = (orjson.dumps(withheld(_without_secret_annotations(_trimmed(obj)))) for obj in objects)
+    # A root and its revisions share their stand-ins, so that versions that were equal stay so.
+    issued: defaultdict[object, dict[tuple[Place, str], str]] = defaultdict(dict)
+    lines = (
+        orjson.dumps(withheld(_without_secret_annotations(obj), issued[root_of(obj) or identity(obj)]))
+        for obj in without_ids([*map(_trimmed, objects)])
+    )
     return head[:-1] + b',"objects":[\n' + b",\n".join(lines) + b"\n]}\n"
 
 
@@ -90,10 +101,11 @@ def read(path: Path) -> list[Object]:
 
 
 def _trimmed(obj: Object) -> Object:
-    """A Policy's status is large, and its messages may quote what a cluster holds."""
     trimmed = with_applied_fields(obj, applied_fields(obj))
     if obj["kind"] == Policy.resource.kind:
         trimmed.pop("status", None)
+        if status := kept_status(obj):
+            trimmed["status"] = status
     return trimmed
 
 

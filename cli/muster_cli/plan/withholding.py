@@ -36,13 +36,17 @@ def redacted(value: Any) -> Any:
     return _map_secrets(value, lambda *_: REDACTED)
 
 
-def withheld(obj: Object) -> Object:
-    def stand_in(_: Place, value: Any) -> str:
+def withheld(obj: Object, issued: dict[tuple[Place, str], str]) -> Object:
+    """Objects that share `issued` get the same stand-in for the same value in the same place."""
+
+    def stand_in(place: Place, value: Any) -> str:
         text = str(value)
         if _STAND_IN.fullmatch(text):
             return text
-        salt = secrets.token_hex(10)
-        return f"MusterWithheld{'T' if '{{hub' in text or '{%hub' in text else 'V'}0{salt}{_digest(value, salt)}"
+        if (place, repr(value)) not in issued:
+            salt, mark = secrets.token_hex(10), "T" if "{{hub" in text or "{%hub" in text else "V"
+            issued[place, repr(value)] = f"MusterWithheld{mark}0{salt}{_digest(value, salt)}"
+        return issued[place, repr(value)]
 
     return dict(_map_secrets(obj, stand_in))
 

@@ -1,0 +1,53 @@
+"""Says when each new or changed exclusion ends, and what returns then."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+from muster_common.api.policy_set import Exclusion
+from muster_common.clock import rfc3339
+from muster_common.objects import Key
+from muster_common.wording import some_of
+from muster_hub.propagation.fleet import Fleet
+from muster_hub.propagation.replica import ReplicaKey
+from muster_hub.propagation.routes import assign, routes_of
+
+
+def exclusion_notes(old: Fleet, new: Fleet) -> Iterator[str]:
+    for key, policy_set in sorted(new.sets.items()):
+        known = old.sets[key].spec.exclusions if key in old.sets else []
+        for exclusion in policy_set.spec.exclusions:
+            if exclusion not in known:
+                owner = f" (owner: {exclusion.owner})" if exclusion.owner else ""
+                subject = f"the exclusion of {exclusion.policy_name} on {some_of(exclusion.cluster_names)}{owner}"
+                for remark in _remarks(exclusion, Key(key.namespace, exclusion.policy_name), new):
+                    yield f"PolicySet {key}: {subject} {remark}."
+
+
+def _remarks(exclusion: Exclusion, policy: Key, fleet: Fleet) -> Iterator[str]:
+    if exclusion.expires is None:
+        yield "has no expiry, and lasts until it is deleted"
+    elif exclusion.has_expired(fleet.now):
+        yield f"expired at {rfc3339(exclusion.expires)}, and does not apply"
+        return
+    else:
+        yield f"ends at {rfc3339(exclusion.expires)}; then {_what_returns(exclusion, policy, fleet, exclusion.expires)}"
+    voided = {c: by for c in exclusion.cluster_names if (by := fleet.assignment(ReplicaKey(policy, c)).in_spite)}
+    if voided:
+        bindings = some_of({binding for by in voided.values() for binding in by})
+        yield f"has no effect on {some_of(voided)}, where PlacementBinding {bindings} also places the policy"
+
+
+def _what_returns(exclusion: Exclusion, policy: Key, fleet: Fleet, end: datetime) -> str:
+    root = fleet.roots.get(policy)
+    bindings = [binding for key, binding in fleet.bindings.items() if key.namespace == policy.namespace]
+    sides = [routes_of(policy, bindings, fleet.sets, moment) for moment in (end - datetime.resolution, end)]
+    clusters = defaultdict(list)
+    for cluster in fleet.members.intersection(exclusion.cluster_names) if root and not root.spec.disabled else ():
+        during, later = (assign(cluster, (r for r in rs if cluster in fleet.listed(r.placement))) for rs in sides)
+        if later.placed_by and not during.placed_by:
+            clusters["returns, only to inform, to" if later.override == "inform" else "returns to"].append(cluster)
+        elif during.override != later.override:
+            clusters["takes its usual remediation action again on"].append(cluster)
+    changes = [f"the policy {change} {some_of(names)}" for change, names in sorted(clusters.items())]
+    return ", and ".join(changes) or "nothing changes, as the policy is placed now"
