@@ -60,6 +60,13 @@ class World:
     def toggle_placement(self):
         self.move(self.rng.choice(self.names))
 
+    def lose_one(self):
+        """An updated cluster falls silent, and its taint drops it from the Placement."""
+        for name in sorted(self.reached - self.silent)[-1:]:
+            self.silent.add(name)
+            self.hub.put(silent(name))
+            self.move(name)
+
     def move(self, name):
         if name in self.reached and name in self.silent and self.hub.rollout.phase == "Progressing":
             self.cut_off.add(name)
@@ -94,6 +101,10 @@ class World:
             assert self.placed <= self.reached, "it completed without reaching every cluster"
             self.check_unwell({failure.cluster for failure in rollout.failures})
             self.last_good = self.latest
+        if self.hub.root.status.compliant == OK:
+            # The write that orders a rollback still describes the clusters as they were.
+            assert self.placed <= on_latest | self.reached, "a false green"
+            assert self.latest == 1 or not self.unwell(self.placed), "a false green"
         if rollout.phase == "RolledBack":
             assert self.rolls_back
             assert set(running.values()) <= {self.last_good}, "a rollback left a cluster behind"
@@ -101,9 +112,6 @@ class World:
         else:
             moved = {name for name in running if running[name] != self.seen.get(name, self.last_good)}
             assert moved <= on_latest, "a cluster was given a revision that is not the latest"
-        if self.hub.root.status.compliant == OK and self.latest > 1:
-            assert on_latest == self.placed, "a false green"
-            assert not self.unwell(on_latest), "a false green"
         self.reached, self.seen = on_latest, running
 
     def unwell(self, clusters):
@@ -147,7 +155,8 @@ def simulate(seed):
         world.restart: 2,
         world.toggle_silence: 2,
         world.toggle_placement: 2,
-        world.edit: 1,
+        world.lose_one: 1,
+        world.edit: 3,
         world.retry: 1,
     }
     for event in world.rng.choices(list(weights), list(weights.values()), k=40):

@@ -147,7 +147,7 @@ def _is_over_budget(stages: Sequence[Stage], updated: Set[str], failed: Set[str]
     latest = max((n for n, stage in enumerate(stages) if not updated.isdisjoint(stage.clusters)), default=0)
     cut_off = len(failed - updated)
     return any(
-        len(failed.intersection(stage.clusters)) + (cut_off if n == latest else 0) > stage.tolerated
+        len(failed & set(stage.clusters)) + (cut_off if n == latest else 0) > stage.tolerated
         for n, stage in enumerate(stages)
     ) or (cut_off > 0 and not stages)
 
