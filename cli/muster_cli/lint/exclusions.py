@@ -5,9 +5,9 @@ from datetime import datetime
 
 from muster_cli.lint.findings import Finding, Site, spelling_hint
 from muster_cli.lint.objects import member_name
-from muster_cli.lint.schema import is_timestamp
 from muster_common.api.base import Unreadable
 from muster_common.api.policy_set import Exclusion
+from muster_common.clock import is_timestamp
 
 
 def exclusion_faults(policy_set: Site, now: datetime) -> Iterator[Finding]:

@@ -3,17 +3,16 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cache
 from typing import Any
 
 from muster_cli.lint.findings import Finding, Level, Site, cause_and_fix, spelling_hint
 from muster_common.cel import Environment, EvaluationFailed, Test
+from muster_common.clock import is_timestamp
 from muster_common.objects import Object
 
 HUB_TEMPLATE = re.compile(r"\{[{%#]hub")
 
-_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII | re.IGNORECASE)
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
     "object": ((dict,), "a mapping"),
     "array": ((list,), "a list"),
@@ -79,14 +78,6 @@ class SchemaCheck:
             is_misspelt = spelling_hint(name, [name]) in hints
             if name not in given and "default" not in properties.get(name, {}) and not is_misspelt:
                 yield site.error("schema", f'the required field "{name}" is missing', "add it")
-
-
-def is_timestamp(text: str) -> bool:
-    """RFC 3339, which allows fewer forms than Python does."""
-    try:
-        return bool(_TIMESTAMP.fullmatch(text) and datetime.fromisoformat(text.upper()))
-    except ValueError:
-        return False
 
 
 def _has_type(value: Any, wanted: str) -> bool:

@@ -4,44 +4,17 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from muster_cli.report.model import Effect, Exclusion
+from muster_cli.views import exclusions as views
 from muster_common.api import policy_set as api
 from muster_common.api.policy import ClusterCompliance, Policy
 from muster_common.clock import rfc3339
 from muster_common.objects import Key
 from muster_hub.status.root import EXCLUDED
 
-_LAPSED = {
-    "compliant": "Unknown",
-    "reason": "ExclusionExpired",
-    "message": "its exclusion has expired, and the hub has not acted on that yet",
-}
-
 
 def without_expired_exclusions(root: Policy, sets: Sequence[api.PolicySet], now: datetime) -> Policy:
-    """A cluster that the hub still excuses, by an exclusion that has ended, is Unknown. A violation stands."""
-    removed, informed = _lapsed(root, sets, "Remove", now), _lapsed(root, sets, "Inform", now)
-
-    def is_outdated(entry: ClusterCompliance) -> bool:
-        if entry.reason == EXCLUDED:
-            return entry.clustername in removed
-        return entry.inform_only and entry.compliant == "Compliant" and entry.clustername in informed
-
-    entries = [entry.model_copy(update=_LAPSED) if is_outdated(entry) else entry for entry in root.status.status]
-    return root.model_copy(update={"status": root.status.model_copy(update={"status": entries})})
-
-
-def _lapsed(root: Policy, sets: Sequence[api.PolicySet], mode: api.ExclusionMode, now: datetime) -> set[str]:
-    name = root.metadata.name
-    specs = {s.metadata.name: s.spec for s in sets if s.metadata.namespace == root.metadata.namespace}
-    in_force = {cluster for spec in specs.values() for cluster in spec.excluded_clusters(name, now, mode)}
-    lapsed: set[str] = set()
-    for set_name, spec in specs.items():
-        named = {c for e in spec.exclusions if (e.policy_name, e.mode) == (name, mode) for c in e.cluster_names}
-        ended = named - spec.excluded_clusters(name, now, mode)
-        # An exclusion closes only its own route, so another set's is no cover for one that the hub still counts.
-        counted = {e.cluster_name for p in root.status.placement if p.policy_set == set_name for e in p.exclusions}
-        lapsed |= (ended - in_force) | (ended & counted)
-    return lapsed
+    beside = (policy_set for policy_set in sets if policy_set.metadata.namespace == root.metadata.namespace)
+    return views.without_expired(root, views.exclusions_of(root.metadata.name, beside, now))
 
 
 def exclusions_of(sets: Sequence[api.PolicySet], roots: Sequence[Policy], now: datetime) -> Iterator[Exclusion]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from rich.text import Text
 
 from muster_cli.output import printable, state_text, table
-from muster_cli.views.exclusions import ExclusionState, lapsed
+from muster_cli.views.exclusions import ExclusionState, without_expired
 from muster_cli.views.rollout import UNSEEN, HeldRemovals, RolloutState, held_removals, is_unseen, rollout_state
 from muster_common.api import names
 from muster_common.api.base import Model, find_condition
@@ -121,7 +121,7 @@ def policy_state(
     if is_unseen(root):
         problem, problem_reason = UNSEEN, "NotObserved"
     vouched = problem_reason not in ("NotObserved", "InputsUnavailable")
-    entries = [entry for entry in root.status.status if not only or entry.clustername in only]
+    entries = [e for e in without_expired(root, exclusions).status.status if not only or e.clustername in only]
     revisions = _revisions(root)
     clusters = [
         _cluster_state(
@@ -130,7 +130,7 @@ def policy_state(
             vouched,
             revisions.get(entry.clustername, ""),
         )
-        for entry in _without_lapsed(entries, exclusions)
+        for entry in entries
     ]
     overall = worst(c.compliant for c in clusters if c.reason != EXCLUDED)
     if overall == "Compliant" and propagated and propagated.reason == "PlacementUndecided" and not only:
@@ -161,21 +161,6 @@ def _revisions(root: Policy) -> dict[str, str]:
         for e in root.status.status
         if e.reason not in (EXCLUDED, _AWAITING_WAVE)
     }
-
-
-def _without_lapsed(
-    entries: Sequence[ClusterCompliance], exclusions: Sequence[ExclusionState]
-) -> Iterator[ClusterCompliance]:
-    """An exclusion excuses nothing once it has expired, even if the hub is not there to notice."""
-    removed, informed = lapsed(exclusions, "Remove"), lapsed(exclusions, "Inform")
-    message = "its exclusion has expired, and the hub has not acted on that yet"
-    for entry in entries:
-        if (entry.reason == EXCLUDED and entry.clustername in removed) or (
-            entry.inform_only and entry.compliant == "Compliant" and entry.clustername in informed
-        ):
-            yield entry.model_copy(update={"compliant": "Unknown", "reason": "ExclusionExpired", "message": message})
-        else:
-            yield entry
 
 
 def _cluster_state(entry: ClusterCompliance, replica: Policy | None, vouched: bool, revision: str) -> ClusterState:

@@ -4,9 +4,17 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from muster_common.api.base import Model, Timestamp
+from muster_common.api.policy import ClusterCompliance, Policy
 from muster_common.api.policy_set import ExclusionMode, PolicySet
 from muster_common.clock import rfc3339
 from muster_common.wording import some_of
+from muster_hub.status.root import EXCLUDED
+
+_LAPSED = {
+    "compliant": "Unknown",
+    "reason": "ExclusionExpired",
+    "message": "its exclusion has expired, and the hub has not acted on that yet",
+}
 
 
 class ExclusionState(Model):
@@ -49,10 +57,25 @@ def exclusions_of(
     ]
 
 
-def lapsed(exclusions: Sequence[ExclusionState], mode: ExclusionMode) -> set[str]:
-    """The clusters whose exclusions of this mode have all expired."""
+def without_expired(root: Policy, exclusions: Sequence[ExclusionState]) -> Policy:
+    """A cluster that the hub still excuses, by an exclusion that has ended, is Unknown. A violation stands."""
+    removed, informed = _lapsed(root, exclusions, "Remove"), _lapsed(root, exclusions, "Inform")
 
-    def clusters(*, expired: bool) -> set[str]:
-        return {cluster for e in exclusions if (e.mode, e.expired) == (mode, expired) for cluster in e.clusters}
+    def is_outdated(entry: ClusterCompliance) -> bool:
+        if entry.reason == EXCLUDED:
+            return entry.clustername in removed
+        return entry.inform_only and entry.compliant == "Compliant" and entry.clustername in informed
 
-    return clusters(expired=True) - clusters(expired=False)
+    entries = [entry.model_copy(update=_LAPSED) if is_outdated(entry) else entry for entry in root.status.status]
+    return root.model_copy(update={"status": root.status.model_copy(update={"status": entries})})
+
+
+def _lapsed(root: Policy, exclusions: Sequence[ExclusionState], mode: ExclusionMode) -> set[str]:
+    def pairs(*, expired: bool) -> set[tuple[str, str]]:
+        return {(e.policy_set, c) for e in exclusions if (e.mode, e.expired) == (mode, expired) for c in e.clusters}
+
+    in_force = pairs(expired=False)
+    covered = {cluster for _, cluster in in_force}
+    # An exclusion closes only its own route, so another set's is no cover for one that the hub still counts.
+    counted = {(route.policy_set, e.cluster_name) for route in root.status.placement for e in route.exclusions}
+    return {pair[1] for pair in pairs(expired=True) - in_force if pair in counted or pair[1] not in covered}

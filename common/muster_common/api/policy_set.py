@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 from muster_common.api import names
 from muster_common.api.base import AGE, Column, Condition, Kind, Model, NonEmpty, Presentation, Timestamp
 from muster_common.api.policy import SUMMARY_COLUMNS, Summary, Verdict
+from muster_common.clock import is_timestamp
 from muster_common.objects import Resource
 
 
@@ -23,6 +24,13 @@ Member = Annotated[
 ]
 
 
+def _full_time(given: Any) -> Any:
+    """pydantic would read `2030` as seconds since 1970."""
+    if not (isinstance(given, datetime) or is_timestamp(str(given))):
+        raise ValueError("write a date, a time and a zone, such as 2030-01-31T12:00:00Z")
+    return given
+
+
 ExclusionMode = Literal["Remove", "Inform"]
 
 
@@ -33,7 +41,9 @@ class Exclusion(Model):
     cluster_names: list[NonEmpty] = Field(min_length=1, description="The clusters.")
     reason: str = Field("", description="Why, for whoever reads `muster explain`.")
     owner: str = Field("", description="Who answers for it.")
-    expires: Timestamp | None = Field(None, description="When it ends by itself, such as 2030-01-31T12:00:00Z.")
+    expires: Annotated[Timestamp, BeforeValidator(_full_time)] | None = Field(
+        None, description="When it ends by itself, such as 2030-01-31T12:00:00Z."
+    )
     mode: ExclusionMode = Field(
         "Remove", description="Remove the policy, which may prune (the default), or keep it and only Inform."
     )
