@@ -112,6 +112,30 @@ def test_the_plan_is_what_happens(hub, cluster1, cluster2, namespace, muster, tm
     assert muster("plan", "-f", "-", "--prune", input=built, exits=0).stdout.startswith("No changes.")
 
 
+def test_a_plan_knows_the_revision_that_a_paused_rollout_leaves_on_the_clusters(hub, namespace, muster, tmp_path):
+    def version(word, **spec):
+        secret = config_map("token", namespace) | {"kind": "Secret", "stringData": {"token": f"hunter2-{word}"}}
+        secret["metadata"]["labels"] = {"word": word}
+        root = policy("p", namespace, config_policy(namespace, secret), remediation="enforce")
+        return root | {"spec": root["spec"] | spec}
+
+    def phase():
+        return current(hub, first).get("status", {}).get("rollout", {}).get("phase")
+
+    first, second = (version(word, rolloutStrategy={"type": "Progressive"}) for word in ("old", "new"))
+    second["metadata"]["annotations"] = {"muster.dev/rollout-paused": "true"}
+    hub.kubectl("apply", "-f", "-", input=yaml.safe_dump_all([global_binding(namespace), first, *place(first, BOTH)]))
+    eventually(lambda: phase() == "Complete")
+    hub.kubectl("apply", "-f", "-", input=yaml.safe_dump(second))
+    eventually(lambda: phase() == "Paused")
+    muster("snapshot", tmp_path / "hub.json", exits=0)
+    assert "hunter2" not in (tmp_path / "hub.json").read_text()
+    for source in ([], ["--snapshot", tmp_path / "hub.json"]):
+        shown = muster("plan", "-f", "-", *source, input=yaml.safe_dump(version("new")), exits=2).stdout
+        assert "goes to every cluster at once" in shown
+        assert "word: old" in shown
+
+
 def test_a_preview_follows_its_own_writes_and_reports_refusals(cluster1, namespace, muster):
     fresh = f"{namespace}-new"
     frozen = config_map("frozen", namespace, a="1") | {"immutable": True}

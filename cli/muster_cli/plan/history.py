@@ -27,7 +27,7 @@ def kept_status(root: Object) -> Object:
 
 def root_of(obj: Object) -> Key | None:
     """The Policy that the object is a version of, if any."""
-    if obj["kind"] == StoredRevision.resource.kind and (name := labels_of(obj).get(names.REVISION_OF)):
+    if _is_revision(obj) and (name := labels_of(obj).get(names.REVISION_OF)):
         return Key(key_of(obj).namespace, name)
     return key_of(obj) if identity(obj).model is Policy else None
 
@@ -107,7 +107,7 @@ def _renamed(record: Rollout, to: Mapping[str, str]) -> Rollout:
 
 
 def _is_revision(obj: Object) -> bool:
-    return obj["kind"] == StoredRevision.resource.kind
+    return identity(obj).kind == StoredRevision.resource.kind
 
 
 def _revisions_by_root(objects: Iterable[Object]) -> defaultdict[Key | None, list[Object]]:
