@@ -1,6 +1,6 @@
 import pytest
 
-from hub.tests.fleets import cluster, group, placement, silent, waivers
+from hub.tests.fleets import binding, cluster, group, placement, silent, waivers
 from hub.tests.rollouts import BAD, OK, Hub, version
 from muster_common.api import names
 from muster_common.api.base import find_condition
@@ -303,3 +303,23 @@ def test_a_rollout_that_exclusions_leave_no_cluster_says_so():
     hub = edited()
     hub.put(waivers(("abcd", INFORM)))
     assert (hub.rollout.phase, "excluded" in hub.rollout.message) == ("Blocked", True)
+
+
+def test_an_obstacle_to_the_next_wave_does_not_hold_up_a_rollback():
+    hub = edited(**CANARY, **ROLLBACK)
+    hub.put(placement("unscheduled"), binding("y", "unscheduled", "p"))
+    assert state(hub) == ("Blocked", "2111")
+    hub.report("a", BAD)
+    hub.wait(5)
+    assert state(hub) == ("RolledBack", "1111")
+
+
+def test_a_rollout_that_stopped_is_not_green_though_all_that_remain_comply():
+    hub = edited({"first": "a", "second": "b"})
+    hub.report("a", OK)
+    hub.report("b", BAD)
+    hub.wait(5)
+    hub.put(group(1, "second", ""))
+    assert (hub.rollout.phase, entries(hub)) == ("Halted", {"a": (OK, "")})
+    assert find_condition(hub.root.status.conditions, "Compliant").reason == "RolloutFailed"
+    assert hub.root.status.compliant is None

@@ -102,8 +102,7 @@ class World:
             self.check_unwell({failure.cluster for failure in rollout.failures})
             self.last_good = self.latest
         if self.hub.root.status.compliant == OK:
-            # The write that orders a rollback still describes the clusters as they were.
-            assert self.placed <= on_latest | self.reached, "a false green"
+            assert self.placed <= on_latest, "a false green"
             assert self.latest == 1 or not self.unwell(self.placed), "a false green"
         if rollout.phase == "RolledBack":
             assert self.rolls_back

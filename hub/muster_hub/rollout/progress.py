@@ -61,13 +61,14 @@ def advance(previous: Rollout | None, scene: Scene, now: datetime) -> Step:
         return Step(rollout)
     if rollout.phase == "Halted":
         return Step(_stopped(rollout if scene.obstacle else _without_departed(rollout, scene.present), scene))
-    if scene.obstacle:
-        return Step(_with(rollout, phase="Blocked", message=f"No wave can start: {scene.obstacle}."))
+    blocked = (
+        _with(rollout, phase="Blocked", message=f"No wave can start: {scene.obstacle}.") if scene.obstacle else None
+    )
     stages = stages_of(scene.strategy, scene.groups)
     targets = {cluster for stage in stages for cluster in stage.clusters}
     updated = targets.intersection(rollout.updated)
     if not updated <= scene.standings.keys():
-        return Step(rollout)
+        return Step(blocked or rollout)
     troubled = {c: scene.standings[c] for c in sorted(updated) if scene.standings[c].state != "Compliant"}
     failures, next_failure = _failures(rollout, troubled, scene.strategy.settings.deadline, now)
     failures += _cut_off(rollout, scene)
@@ -75,6 +76,8 @@ def advance(previous: Rollout | None, scene: Scene, now: datetime) -> Step:
     failed = {failure.cluster for failure in failures}
     if _is_over_budget(stages, updated, failed):
         return Step(_stopped(rollout, scene))
+    if blocked:  # Only now, as what keeps the next wave back must not keep a failure from being acted on.
+        return Step(blocked, next_failure)
     if awaited := troubled.keys() - failed:
         waiting = _running(rollout, scene, f"is waiting for {some_of(awaited)} to be Compliant")
         return Step(_with(waiting, wave_succeeded_at=None), next_failure)

@@ -52,6 +52,9 @@ def root_status(
     states = {e.clustername: e.compliant or "Unknown" for e in entries if e.reason != EXCLUDED}
     questions = (fleet.open_question(route) for route in fleet.routes(root.key) if not route.restricted)
     verdict, compliant = overall(states, next(filter(None, questions), None), fleet.silent)
+    if verdict == "Compliant" and rollout and rollout.phase in ("Halted", "RolledBack"):
+        # It failed on a cluster that has left, or the rollback has yet to reach the replicas.
+        verdict, compliant = None, unknown_because("RolloutFailed", f"See the {ROLLED_OUT} condition.")
     if root.spec.disabled:
         compliant = unknown_because("Disabled", "The policy is disabled.")
     conditions = [compliant, _propagated(root.key, fleet, entries, outcomes, brake)]
