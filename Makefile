@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint generate
+.PHONY: demo test lint generate bench soak
 
 demo: $(READY)
 	$(BIN)/muster demo
 
 test: $(READY)
 	$(BIN)/pytest $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m bench $(ONLY) $(if $(SUITES),--suites '$(SUITES)') $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

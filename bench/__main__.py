@@ -1,0 +1,52 @@
+"""Runs the benchmarks one after another, and prints each figure beside its target."""
+
+import argparse
+import asyncio
+import importlib
+import os
+import platform
+import sys
+import time
+
+import psutil
+
+from bench.figures import Figure, Options
+from muster_common.errors import MusterError
+
+NAMES = ("fanout", "scale", "fairness", "drift", "report", "rest", "agent", "admission", "rules", "decide", "plan")
+_MEASURED_BY = {"fairness": "scale"}
+
+
+async def _measure(module: str, options: Options) -> list[Figure]:
+    figures = []
+    async for figure in importlib.import_module(f"bench.{module}").measure(options):
+        print(f"  {figure}", flush=True)
+        figures.append(figure)
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"by default all: {', '.join(NAMES)}")
+    parser.add_argument("--shrink", type=int, default=1, metavar="N", help="divide the work by N, for a quick look")
+    parser.add_argument("--suites", default="", metavar="DIR", help="the directory of test suites for `rules`")
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(NAMES):
+        parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(NAMES)}")
+    options = Options(max(given.shrink, 1), given.suites)
+    memory = psutil.virtual_memory().total / 2**30
+    print(f"{os.cpu_count()} cores, {memory:.0f} GiB, {platform.machine()}, Python {platform.python_version()}")
+    missed = 0
+    for module in dict.fromkeys(_MEASURED_BY.get(name, name) for name in given.names or NAMES):
+        print(f"{module} (load {os.getloadavg()[0]:.1f})", flush=True)
+        started = time.monotonic()
+        try:
+            missed += sum(figure.met is False for figure in asyncio.run(_measure(module, options)))
+        except MusterError as error:
+            sys.exit(f"{module}: {error}")
+        print(f"  took {time.monotonic() - started:.0f} s")
+    print(f"Targets missed: {missed}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""20 policies to 500 clusters, against a bare client that creates the same objects."""
+
+import time
+from collections.abc import AsyncIterator, Sequence
+
+import aiohttp
+import orjson
+
+from bench import manifests, simulated
+from bench.figures import Figure, Options
+from bench.rig import Rig, for_each, rig, until
+from muster_common.api.policy import Policy
+from muster_common.objects import Object
+from muster_hub.propagation.replica import ReplicaKey, content_of
+
+_CONCURRENCIES = (8, 16, 32, 64, 128)
+
+
+def _roots(prefix: str, number: int) -> list[Object]:
+    names = (f"{prefix}{n}" for n in range(number))
+    return [manifests.policy(name, [manifests.config_map(name, setting="on")]) for name in names]
+
+
+async def measure(options: Options) -> AsyncIterator[Figure]:
+    async with rig(clusters=0) as running:
+        hub, roots = running.hub, _roots("p", 20)
+        clusters = await simulated.enrol(hub, options.sized(500))
+        names = [root["metadata"]["name"] for root in roots]
+        await simulated.place(hub, "all", names, simulated.SELECTOR, expect=len(clusters))
+        replicas = len(roots) * len(clusters)
+
+        async def all_exist() -> bool:
+            return await simulated.count(hub, Policy.resource) >= replicas + len(roots)
+
+        started, cpu = time.perf_counter(), {name: running.cpu(name) for name in ("hub", "apiserver/hub", "etcd/hub")}
+        await for_each(roots, hub.apply)
+        await until("the replicas", all_exist, every=0.25)
+        rate = replicas / (time.perf_counter() - started)
+        yield Figure(f"Muster, {replicas} replicas", rate, "a second")
+        for name, before in cpu.items():
+            yield Figure(f"CPU of {name} for each", (running.cpu(name) - before) / replicas * 1000, "ms")
+
+        await running.stop("hub")
+        tried = {n: await _bare_rate(running, _roots(f"try{n}-", 2), clusters, n) for n in _CONCURRENCIES}
+        best = max(tried, key=tried.__getitem__)
+        baseline = await _bare_rate(running, _roots("b", len(roots)), clusters, best)
+        yield Figure(f"Bare client, at its best concurrency of {best}", baseline, "a second")
+        yield Figure("Muster's share of that rate", rate / baseline, at_least=0.8)
+
+
+async def _bare_rate(running: Rig, roots: Sequence[Object], clusters: Sequence[str], at_once: int) -> float:
+    """The bodies are made before the clock starts, and the answers are not parsed."""
+    credentials = running.hub.transport.credentials
+    requests = [
+        (
+            f"{credentials.server}/apis/{Policy.resource.api_version}/namespaces/{cluster}/policies",
+            orjson.dumps(content_of(root, None, {}).addressed_to(ReplicaKey(root.key, cluster))),
+        )
+        for cluster in clusters
+        for root in map(Policy.read, roots)
+    ]
+    connector, headers = aiohttp.TCPConnector(limit=0, ssl=credentials.tls), {"Content-Type": "application/json"}
+    async with aiohttp.ClientSession(connector=connector, headers=headers, raise_for_status=True) as session:
+
+        async def create(request: tuple[str, bytes]) -> None:
+            async with session.post(request[0], data=request[1]) as response:
+                await response.read()
+
+        started = time.perf_counter()
+        await for_each(requests, create, at_once=at_once)
+        return len(requests) / (time.perf_counter() - started)

@@ -1,0 +1,87 @@
+"""A sandbox for the length of one benchmark, and what its processes cost."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from muster_cli.sandbox import Sandbox
+from muster_common.errors import MusterError
+from muster_common.kube import Client, connect
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Rig:
+    sandbox: Sandbox
+    hub: Client
+    clusters: list[Client]
+    """An admin's clients, from cluster1 on."""
+
+    def cpu(self, process: str) -> float:
+        """The seconds that `hub`, `agent/cluster1` or another of the sandbox's processes has used."""
+        times = self._process(process).cpu_times()
+        return times.user + times.system
+
+    def memory(self, process: str) -> float:
+        """Resident, in MB."""
+        return self._process(process).memory_info().rss / 1e6
+
+    def peak_memory(self, process: str) -> float:
+        """The most that has been resident, in MB. Linux only."""
+        status = Path(f"/proc/{self._process(process).pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+    async def stop(self, *processes: str) -> None:
+        for process in processes:
+            await asyncio.to_thread(self.sandbox.terminate, process)
+
+    async def start(self, *processes: str) -> None:
+        for process in processes:
+            await asyncio.to_thread(self.sandbox.start, process)
+
+    def _process(self, name: str) -> psutil.Process:
+        pid = self.sandbox.processes.pid(name)
+        if pid is None:
+            raise MusterError(f"{name} has died. Its log ends:\n{self.sandbox.processes.tail(name, 20)}")
+        return psutil.Process(pid)
+
+
+@asynccontextmanager
+async def rig(clusters: int) -> AsyncIterator[Rig]:
+    async with AsyncExitStack() as stack:
+        sandbox = Sandbox(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="muster-bench-"))))
+        stack.callback(sandbox.down)
+        await asyncio.to_thread(sandbox.up, clusters)
+        names = ["hub", *(f"cluster{number}" for number in range(1, clusters + 1))]
+        hub, *managed = [
+            await stack.enter_async_context(connect(sandbox.kubeconfig(name), manager="bench")) for name in names
+        ]
+        yield Rig(sandbox, hub, managed)
+
+
+async def until(
+    what: str, check: Callable[[], Awaitable[object]], *, every: float = 0.1, patience: float = 900
+) -> None:
+    deadline = time.monotonic() + patience
+    while not await check():
+        if time.monotonic() > deadline:
+            raise MusterError(f"waited {patience:.0f} s in vain for {what}")
+        await asyncio.sleep(every)
+
+
+async def for_each(items: Iterable[T], act: Callable[[T], Awaitable[object]], *, at_once: int = 32) -> None:
+    remaining = iter(items)
+
+    async def work() -> None:
+        for item in remaining:
+            await act(item)
+
+    await asyncio.gather(*(work() for _ in range(at_once)))

@@ -1,0 +1,125 @@
+"""Accepted clusters with no control plane behind them. One client does on the hub what their agents would."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from bench import manifests
+from bench.rig import for_each, until
+from muster_common import clock
+from muster_common.api import membership, names
+from muster_common.api.cluster import ManagedCluster
+from muster_common.api.policy import Policy
+from muster_common.kube import Client, Informer, NotFound, WorkQueue
+from muster_common.objects import LEASES, Key, Object, Resource, key_of
+from muster_common.service import run_all
+from muster_hub.registration.grants import ROLE_BINDINGS
+
+SELECTOR = {"matchLabels": {"vendor": "Kubernetes"}, "matchExpressions": [{"key": "region", "operator": "Exists"}]}
+_LEASE_SECONDS = 60
+
+
+async def count(hub: Client, resource: Resource) -> int:
+    """Without the objects, so that counting takes little from what is measured."""
+    prefix = f"/apis/{resource.api_version}" if resource.group else "/api/v1"
+    page = await hub.transport.json("GET", f"{prefix}/{resource.plural}", params={"limit": "1"})
+    return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
+
+
+async def enrol(hub: Client, size: int) -> list[str]:
+    """Returns once the hub has given each its namespace, Lease and roles."""
+
+    async def join(number: int) -> None:
+        cluster = manifests.managed_cluster(number)
+        cluster["metadata"]["annotations"] = {membership.AGENT: "simulated"}
+        await hub.create(ManagedCluster.resource, cluster)
+        await hub.patch(ManagedCluster.resource, key_of(cluster), {"status": cluster["status"]}, subresource="status")
+
+    async def all_have_roles() -> bool:
+        return await count(hub, ROLE_BINDINGS) >= before + size
+
+    before = await count(hub, ROLE_BINDINGS)
+    await for_each(range(size), join, at_once=8)
+    await until("the clusters' roles", all_have_roles, every=1)
+    return [manifests.managed_cluster(number)["metadata"]["name"] for number in range(size)]
+
+
+async def place(hub: Client, name: str, policies: Sequence[str], selector: Object, *, expect: int) -> None:
+    """Ahead of the policies, so that their creation starts the clock."""
+
+    async def decided() -> bool:
+        stored = await hub.get(resource, key_of(placement)) or {}
+        return bool(stored.get("status", {}).get("numberOfSelectedClusters") == expect)
+
+    placement, binding = manifests.placed(name, policies, selector)
+    resource = await hub.resolve(placement["apiVersion"], placement["kind"])
+    await hub.apply(placement)
+    await hub.apply(binding)
+    await until(f"Placement {name}", decided, every=0.5)
+
+
+@asynccontextmanager
+async def agents(hub: Client, clusters: Sequence[str]) -> AsyncIterator[None]:
+    """Each renews its Lease once a minute, and reports every replica Compliant."""
+    simulated = set(clusters)
+    replicas = Informer(hub, Policy.resource, _identity, labels=names.ROOT_POLICY, metadata_only=True)
+
+    async def report(key: Key) -> None:
+        if found := replicas.get(key):
+            uid, generation, revision = found
+            with suppress(NotFound):
+                await hub.set_status(Policy.resource, key, _compliant(key, generation, revision), uid=uid)
+
+    async def renew(cluster: str) -> None:
+        patch = {"spec": {"renewTime": clock.now().strftime("%Y-%m-%dT%H:%M:%S.%fZ")}}
+        await hub.patch(LEASES, Key(cluster, membership.CLUSTER_LEASE), patch)
+
+    async def pace() -> None:
+        started = asyncio.get_running_loop().time()
+        for turn, cluster in enumerate(itertools.cycle(clusters)):
+            await asyncio.sleep(started + turn * _LEASE_SECONDS / len(clusters) - asyncio.get_running_loop().time())
+            renewals.add(cluster)
+
+    reports = WorkQueue("simulated reports", report, workers=32)
+    renewals = WorkQueue("simulated renewals", renew, workers=16)
+    replicas.on_change(lambda key, *_: reports.add(key) if key.namespace in simulated else None)
+    async with asyncio.TaskGroup() as tasks:
+        running = [tasks.create_task(run_all(replicas, reports, renewals)), tasks.create_task(pace())]
+        yield
+        for task in running:
+            task.cancel()
+
+
+async def until_compliant(hub: Client, policies: Sequence[str], *, on: int) -> None:
+    """By the columns of `kubectl get`, which spares the server the roots' long lists."""
+
+    async def compliant() -> bool:
+        path = f"/apis/{Policy.resource.api_version}/namespaces/{manifests.NAMESPACE}/policies"
+        table = await hub.transport.json(
+            "GET", path, headers={"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1"}
+        )
+        return sum(row["cells"][0] in policies and f"{on}/{on}" in row["cells"] for row in table["rows"]) == len(
+            policies
+        )
+
+    await until("the roots to be Compliant", compliant, every=0.5)
+
+
+def _identity(replica: Object) -> tuple[str, int, str]:
+    metadata = replica["metadata"]
+    return metadata["uid"], metadata["generation"], metadata["annotations"][names.REVISION]
+
+
+def _compliant(key: Key, generation: int, revision: str) -> Object:
+    now, name = clock.rfc3339(clock.now()), names.root_of(key.name).name
+    message = f"Compliant; notification - configmaps [{name}] found as specified in namespace default"
+    history = [{"eventName": f"{key.name}.18f487598c12e858", "lastTimestamp": now, "message": message}]
+    condition = {"type": "Compliant", "status": "True", "reason": "Compliant", "message": "Every template is compliant"}
+    return {
+        "compliant": "Compliant",
+        "conditions": [condition | {"lastTransitionTime": now, "observedGeneration": generation}],
+        "details": [{"compliant": "Compliant", "history": history, "templateMeta": {"name": name}}],
+        "observedGeneration": generation,
+        "revision": revision,
+    }
