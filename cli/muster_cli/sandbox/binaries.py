@@ -13,13 +13,15 @@ _PACKAGES = {
     "kubernetes-1.34": ["kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd >=3.4.16,<3.7"],
     "helm-4": ["kubernetes-helm 4.*"],
     "kustomize-5": ["kustomize 5.*"],
+    "kyverno-1.17": ["kyverno-cli 1.17.*"],
 }
 CONTROL_PLANE = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
-_BUNDLES = dict.fromkeys(CONTROL_PLANE, "kubernetes-1.34") | {"helm": "helm-4", "kustomize": "kustomize-5"}
+_TOOLS = {"helm": "helm-4", "kustomize": "kustomize-5", "kyverno": "kyverno-1.17"}
+_BUNDLES = dict.fromkeys(CONTROL_PLANE, "kubernetes-1.34") | _TOOLS
 
 
 def locate(program: str, progress: Callable[[str], None] = lambda _: None) -> Path:
-    """Return the path of a program in `CONTROL_PLANE`, of `helm` or of `kustomize`."""
+    """Return the path of a program in `CONTROL_PLANE`, or of `helm`, `kustomize` or `kyverno`."""
     if given := os.environ.get("MUSTER_BINARIES"):
         path = Path(given).absolute() / program
         if not (path.is_file() and os.access(path, os.X_OK)):
