@@ -1,0 +1,50 @@
+"""An agent's memory with 200 policies over 2,000 objects, without and with 10,000 unrelated ConfigMaps beside them."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from bench import manifests
+from bench.figures import Figure, Options
+from bench.governed import govern
+from bench.rig import Rig, for_each, rig, until
+from muster_common.objects import CONFIG_MAPS
+
+_AGENT = "agent/cluster1"
+_NAMESPACES = 20
+
+
+async def measure(options: Options) -> AsyncIterator[Figure]:
+    async with rig(clusters=1) as running:
+
+        async def create_unrelated(number: int) -> None:
+            unrelated = manifests.config_map(f"other{number}", f"team{number % _NAMESPACES}", text="x" * 1000)
+            await running.clusters[0].create(CONFIG_MAPS, unrelated)
+
+        governed = await govern(running, policies=options.sized(200), namespaces=_NAMESPACES, action="enforce")
+        alone = await _at_rest(running)
+        yield Figure(f"With {len(governed)} policies over {sum(map(len, governed.values()))} objects", alone, "MB")
+
+        unrelated, cpu = options.sized(10_000), running.cpu(_AGENT)
+        await for_each(range(unrelated), create_unrelated)
+        watched = await _at_rest(running)
+        yield Figure(f"After {unrelated} unrelated ConfigMaps have come", watched, "MB", at_most=140)
+        yield Figure("Agent CPU for each of them", (running.cpu(_AGENT) - cpu) / unrelated * 1000, "ms")
+
+        # A running agent only hears of them. One that starts might list them.
+        await running.stop(_AGENT)
+        await running.start(_AGENT)
+        restarted = await _at_rest(running)
+        yield Figure("Restarted among them", restarted, "MB", at_most=140)
+        yield Figure("The larger of the two, over the first", max(watched, restarted) / alone, "times", at_most=1.1)
+
+
+async def _at_rest(running: Rig) -> float:
+    """The most that has been resident, once the agent has nothing left to do."""
+
+    async def is_idle() -> bool:
+        before = running.cpu(_AGENT)
+        await asyncio.sleep(2)
+        return running.cpu(_AGENT) - before < 0.03
+
+    await until("the agent to rest", is_idle, every=0)
+    return running.peak_memory(_AGENT)
