@@ -5,6 +5,10 @@ from pathlib import Path
 from muster_common import documents
 from muster_common.errors import MusterError
 
+STDIN = Path("-")
+SUFFIXES = (".yaml", ".yml", ".json")
+KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
+
 
 def read_file(path: Path) -> bytes:
     try:

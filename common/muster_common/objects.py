@@ -42,9 +42,25 @@ CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
 EVENTS = Resource("v1", "Event", "events")
 LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
 NAMESPACES = Resource("v1", "Namespace", "namespaces", namespaced=False)
+NODES = Resource("v1", "Node", "nodes", namespaced=False)
+PODS = Resource("v1", "Pod", "pods")
 SECRETS = Resource("v1", "Secret", "secrets")
 SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
 CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", namespaced=False)
+
+RBAC = "rbac.authorization.k8s.io"
+ROLES = Resource(f"{RBAC}/v1", "Role", "roles")
+ROLE_BINDINGS = Resource(f"{RBAC}/v1", "RoleBinding", "rolebindings")
+CLUSTER_ROLES = Resource(f"{RBAC}/v1", "ClusterRole", "clusterroles", namespaced=False)
+CLUSTER_ROLE_BINDINGS = Resource(f"{RBAC}/v1", "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
+
+
+def resource_of(crd: Object) -> Resource:
+    """In its stored version if that is served: the others may need a conversion webhook that has been uninstalled."""
+    spec = crd["spec"]
+    version = max(spec["versions"], key=lambda version: (version["served"], version["storage"]))["name"]
+    kind, plural = spec["names"]["kind"], spec["names"]["plural"]
+    return Resource(f"{spec['group']}/{version}", kind, plural, namespaced=spec["scope"] == "Namespaced")
 
 
 def key_of(obj: Object) -> Key:

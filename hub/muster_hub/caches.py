@@ -12,12 +12,22 @@ from muster_common.api.policy_set import PolicySet
 from muster_common.api.requests import CSRS
 from muster_common.api.revision import StoredRevision
 from muster_common.kube import Client, Informer, KubeError
-from muster_common.objects import LEASES, NAMESPACES, SERVICE_ACCOUNTS, Key, Object
+from muster_common.objects import (
+    CLUSTER_ROLE_BINDINGS,
+    CLUSTER_ROLES,
+    LEASES,
+    NAMESPACES,
+    ROLE_BINDINGS,
+    SERVICE_ACCOUNTS,
+    Key,
+    Object,
+)
 from muster_common.service import run_all
 from muster_hub.propagation.replica import Replica, is_replica
 from muster_hub.registration.approval import Filed
-from muster_hub.registration.grants import CLUSTER_ROLE_BINDINGS, CLUSTER_ROLES, ROLE_BINDINGS, Account, Grant
+from muster_hub.registration.grants import Account, Grant
 from muster_hub.registration.namespaces import ClusterNamespace
+from muster_hub.status.entries import with_shared_entries
 
 K = TypeVar("K", bound=Kind)
 
@@ -27,7 +37,7 @@ def _renew_time(lease: Object) -> str:
 
 
 def _read_policy(policy: Object) -> Policy | Replica:
-    return Replica.read(policy) if is_replica(policy) else Policy.read(policy)
+    return Replica.read(policy) if is_replica(policy) else Policy.read(with_shared_entries(policy))
 
 
 class Caches:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client import Counter, Histogram
 
-from muster_common.api.policy import Policy
+from muster_common.api.policy import EXCLUDED, Policy
 from muster_common.api.policy_set import PolicySet
 from muster_common.metrics import Sample, ScrapedGauge, compliance_value
 from muster_common.objects import Key
@@ -28,7 +28,7 @@ def governance_info(roots: Mapping[Key, Policy]) -> ScrapedGauge:
             if not root.spec.disabled:
                 yield ("root", name, namespace, "<null>"), compliance_value(root.status.compliant)
                 for entry in root.status.status:
-                    if entry.reason != "Excluded":
+                    if entry.reason != EXCLUDED:
                         yield ("propagated", name, namespace, entry.clustername), compliance_value(entry.compliant)
 
     return ScrapedGauge(

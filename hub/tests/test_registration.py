@@ -8,8 +8,9 @@ from muster_common.api.cluster import ACCEPTED, AVAILABLE, JOINED, LAST_SEEN, Ma
 from muster_common.api.membership import UNAVAILABLE, UNREACHABLE
 from muster_common.api.requests import new_request, with_decision
 from muster_common.clock import rfc3339
+from muster_common.objects import ROLE_BINDINGS
 from muster_hub.registration.approval import Answer, Filed, is_first_join, next_step
-from muster_hub.registration.grants import ROLE_BINDINGS, grants_owed
+from muster_hub.registration.grants import grants_owed
 from muster_hub.registration.liveness import Sighting, judge, taints_of
 from muster_hub.registration.namespaces import CLAIMED, ClusterNamespace, acceptance
 

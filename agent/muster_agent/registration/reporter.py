@@ -15,10 +15,9 @@ from muster_common.api.claim import ClusterClaim
 from muster_common.api.cluster import AVAILABLE, ManagedCluster
 from muster_common.errors import MusterError
 from muster_common.kube import Client, Informer, KubeError, WorkQueue
-from muster_common.objects import LEASES, Key, Object, Resource
+from muster_common.objects import LEASES, NODES, Key, Object
 from muster_common.service import run_all
 
-_NODES = Resource("v1", "Node", "nodes", namespaced=False)
 _PROBE_SECONDS = 5
 _LONGEST_REST_SECONDS = 60
 
@@ -32,7 +31,7 @@ class Reporter:
         self._caches = caches
         self._key = Key("", caches.cluster_name)
         self._clusters = Informer(hub, ManagedCluster.resource, dict, fields=f"metadata.name={caches.cluster_name}")
-        self._nodes = Informer(local, _NODES, Node.read)
+        self._nodes = Informer(local, NODES, Node.read)
         self._claims = Informer(local, ClusterClaim.resource, ClusterClaim.read)
         self._queue: WorkQueue[None] = WorkQueue("cluster-status", self._reconcile, workers=1)
         self._renewed_at: datetime | None = None

@@ -4,7 +4,7 @@ from muster_agent.sync import kinds, mirror, reports
 from muster_common.api.base import Metadata
 from muster_common.api.policy import Policy
 from muster_common.kube import Client, Informer
-from muster_common.objects import CRDS, EVENTS, NAMESPACES, Key
+from muster_common.objects import CRDS, EVENTS, NAMESPACES, Key, resource_of
 from muster_common.service import run_all
 
 
@@ -14,7 +14,7 @@ class Caches:
         self.namespace = namespace
         self.replicas = Informer(hub, Policy.resource, Policy.read, namespace=cluster_name)
         self.policies = Informer(local, Policy.resource, Policy.read, namespace=namespace)
-        self.template_kinds = Informer(local, CRDS, kinds.resource_of, labels=kinds.TEMPLATE_CRDS)
+        self.template_kinds = Informer(local, CRDS, resource_of, labels=kinds.TEMPLATE_CRDS)
         self.events = Informer(
             local, EVENTS, reports.from_event, namespace=namespace, fields="involvedObject.kind=Policy"
         )

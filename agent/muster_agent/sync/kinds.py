@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from muster_agent.sync import reports
 from muster_common.api import names
 from muster_common.api.policy import Compliance
-from muster_common.objects import Object, Resource
+from muster_common.objects import Object
 
 TEMPLATE_CRDS = f"{names.POLICY_TYPE}=template"
 _STATES: tuple[Compliance, ...] = ("Compliant", "Pending", "NonCompliant", "Unknown")
@@ -20,14 +20,6 @@ class Reading:
     """Whether its engine has observed its generation. None if the engine does not say."""
     doubtful: bool
     """The state is no real verdict: it stands for an error or a wait."""
-
-
-def resource_of(crd: Object) -> Resource:
-    """Any served version will do to find a kind's objects."""
-    spec = crd["spec"]
-    version = max(spec["versions"], key=lambda version: (version["served"], version["storage"]))["name"]
-    kind, plural = spec["names"]["kind"], spec["names"]["plural"]
-    return Resource(f"{spec['group']}/{version}", kind, plural, namespaced=spec["scope"] == "Namespaced")
 
 
 def read(obj: Object) -> Reading:

@@ -11,13 +11,12 @@ from muster_agent.sync.dependencies import Gate, Standing
 from muster_agent.sync.reports import HISTORY_LENGTH, Mark, Report, history, newest_first
 from muster_agent.sync.templates import mark_of
 from muster_common.api.base import Condition, stamp
-from muster_common.api.policy import Compliance, Policy, PolicyStatus, TemplateStatus
+from muster_common.api.policy import Compliance, Policy, PolicyStatus, TemplateStatus, worst
 from muster_common.objects import Object
 
 COMPLIANT = "Compliant"
 _MESSAGE_BYTES = 4096
 _HISTORY_BYTES = 400_000  # For all templates together, which leaves the spec room in etcd's 1.5 MiB.
-_WORST_FIRST: tuple[Compliance, ...] = ("NonCompliant", "Pending", "Unknown", "Compliant")
 _VERDICT = re.compile(r"(?:(?:NonCompliant|Compliant|Pending|Unknown); (?:template-error; )?)?")
 
 Doubt = Literal["TemplateError", "CheckFailed", "NotJudged", "DependencyUnknown"]
@@ -87,7 +86,7 @@ def judge(obj: Object, reports: Sequence[Report]) -> Finding:
     if not states:
         return not_judged(f"no engine has judged this {obj['kind']} as it is now; check that its controller runs")
     # Status and Event are two writes. Between them they may disagree, and then the worse one stands.
-    state = _worst(states)
+    state = worst(states)
     doubt: Doubt | None = None
     if state == "Unknown" or (reading.doubtful and state != "Compliant"):
         doubt = "TemplateError" if state == "NonCompliant" else "CheckFailed"
@@ -103,7 +102,7 @@ def stored_reports(policy: Policy, template: str) -> list[Report]:
 
 def policy_status(policy: Policy, outcomes: Sequence[Outcome], now: datetime) -> PolicyStatus:
     limit = min(_MESSAGE_BYTES, max(100, _HISTORY_BYTES // (HISTORY_LENGTH * len(outcomes) or 1)))
-    state = _worst([outcome.finding.state for outcome in outcomes])
+    state = worst((outcome.finding.state for outcome in outcomes), default="Compliant")
     generation = policy.metadata.generation
     return PolicyStatus(
         compliant=None if state == "Unknown" else state,
@@ -129,10 +128,6 @@ def can_wait(policy: Policy, outcomes: Sequence[Outcome]) -> bool:
 def shorten(text: str, limit: int = _MESSAGE_BYTES) -> str:
     encoded = text.encode()
     return text if len(encoded) <= limit else encoded[: limit - 3].decode(errors="ignore") + "..."
-
-
-def _worst(states: Sequence[Compliance]) -> Compliance:
-    return next((state for state in _WORST_FIRST if state in states), "Compliant")
 
 
 def _details(policy: Policy, outcome: Outcome, limit: int, now: datetime) -> TemplateStatus:

@@ -14,7 +14,6 @@ from muster_cli.install.waiting import until_clear
 from muster_cli.options import Context, Kubeconfig, Namespace
 from muster_cli.output import Format, printable, serialised
 from muster_cli.views.rollout import (
-    STOPPED,
     Progress,
     after_approval,
     current_record,
@@ -25,6 +24,7 @@ from muster_cli.views.rollout import (
 from muster_common.api import names
 from muster_common.api.base import Unreadable
 from muster_common.api.policy import Policy
+from muster_common.api.rollout import STOPPED
 from muster_common.errors import MusterError
 from muster_common.kube import Client, Informer, connect
 from muster_common.objects import Key

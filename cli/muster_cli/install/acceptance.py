@@ -11,9 +11,9 @@ from muster_common.api.cluster import ACCEPTED, JOINED, ManagedCluster
 from muster_common.api.requests import CSRS, BadRequest, JoinRequest, read_request, with_decision
 from muster_common.errors import MusterError
 from muster_common.kube import Client, Conflict
-from muster_common.objects import Key, Object, Resource, annotations_of, key_of
+from muster_common.objects import CLUSTER_ROLE_BINDINGS, ROLE_BINDINGS, Key, Object, Resource, annotations_of, key_of
 from muster_common.wording import some_of
-from muster_hub.registration.grants import CLUSTER_ROLE_BINDINGS, ROLE_BINDINGS, grant_keys
+from muster_hub.registration.grants import grant_keys
 
 _CONFLICT_SECONDS = 10
 

@@ -3,7 +3,7 @@
 from muster_cli.install.agent_removal import policy_namespaces
 from muster_cli.install.detachment import namespace_of, revoke, withdraw_policies
 from muster_cli.install.invitation import TOKEN_NAMESPACE, TOKEN_TYPE
-from muster_cli.install.kinds import OURS, ROLE_BINDINGS, ROLES
+from muster_cli.install.kinds import OURS
 from muster_cli.install.removal import objects_of, own_kinds, remove_crds, remove_programs
 from muster_cli.install.side import HUB, MANAGED
 from muster_cli.install.trust import PUBLIC_CA
@@ -12,7 +12,7 @@ from muster_common.api.cluster import ManagedCluster
 from muster_common.api.membership import DETACHING
 from muster_common.api.policy import Policy
 from muster_common.kube import Client
-from muster_common.objects import CONFIG_MAPS, NAMESPACES, SECRETS, key_of
+from muster_common.objects import CONFIG_MAPS, NAMESPACES, ROLE_BINDINGS, ROLES, SECRETS, key_of
 
 
 async def uninstall_hub(

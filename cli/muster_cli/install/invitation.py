@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from muster_cli.install import trust
-from muster_cli.install.kinds import RBAC, ROLE_BINDINGS, ROLES, our
+from muster_cli.install.kinds import our
 from muster_cli.install.side import HUB
 from muster_cli.install.waiting import TimedOut, until_clear
 from muster_common import clock
@@ -17,7 +17,7 @@ from muster_common.api.membership import BOOTSTRAP_ACCOUNT, BOOTSTRAP_GROUP
 from muster_common.errors import MusterError
 from muster_common.kube import ApiError, Client, Forbidden, Invalid, Unreachable
 from muster_common.kube.credentials import Credentials
-from muster_common.objects import CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS, Key, key_of
+from muster_common.objects import CONFIG_MAPS, RBAC, ROLE_BINDINGS, ROLES, SECRETS, SERVICE_ACCOUNTS, Key, key_of
 
 TOKEN_NAMESPACE = "kube-system"
 TOKEN_TYPE = "bootstrap.kubernetes.io/token"

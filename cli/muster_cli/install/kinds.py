@@ -2,14 +2,9 @@
 
 from muster_common.objects import Object, Resource, labels_of
 
-RBAC = "rbac.authorization.k8s.io"
 _ADMISSION = "admissionregistration.k8s.io/v1"
 
 DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
-NODES = Resource("v1", "Node", "nodes", namespaced=False)
-PODS = Resource("v1", "Pod", "pods")
-ROLES = Resource(f"{RBAC}/v1", "Role", "roles")
-ROLE_BINDINGS = Resource(f"{RBAC}/v1", "RoleBinding", "rolebindings")
 WEBHOOK_CONFIGURATIONS = (
     Resource(_ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", namespaced=False),
     Resource(_ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations", namespaced=False),

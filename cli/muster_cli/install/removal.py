@@ -7,7 +7,7 @@ from muster_cli.install.running import pods_of
 from muster_cli.install.side import HUB, MANAGED, Side, helm_release
 from muster_cli.install.waiting import Progress, until_clear
 from muster_common.kube import Client, NotFound
-from muster_common.objects import CRDS, NAMESPACES, Key, Object, Resource, key_of
+from muster_common.objects import CRDS, NAMESPACES, Key, Object, Resource, key_of, resource_of
 
 
 async def remove_programs(client: Client, side: Side, *, timeout: float, progress: Progress) -> None:
@@ -46,11 +46,7 @@ async def own_kinds(client: Client, side: Side) -> list[Resource]:
     kinds = []
     for manifest in await _own_manifests(client, side):
         if manifest["kind"] == CRDS.kind and is_ours(await client.get(CRDS, key_of(manifest)) or {}):
-            spec = manifest["spec"]
-            api_version = f"{spec['group']}/{spec['versions'][0]['name']}"
-            kinds.append(
-                Resource(api_version, spec["names"]["kind"], spec["names"]["plural"], spec["scope"] != "Cluster")
-            )
+            kinds.append(resource_of(manifest))
     return kinds
 
 

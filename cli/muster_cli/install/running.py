@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import yaml
 
 from muster_cli.install.agent import secret_fields
-from muster_cli.install.kinds import NODES, PODS, condition_of
+from muster_cli.install.kinds import condition_of
 from muster_cli.install.side import MANAGED, Side
 from muster_cli.install.waiting import Progress, until_clear
 from muster_common import clock
@@ -14,7 +14,7 @@ from muster_common.api.membership import AGENT_STATUS, BOOTSTRAP_SECRET, IDENTIT
 from muster_common.errors import MusterError
 from muster_common.kube import Client
 from muster_common.kube.lease import DURATION
-from muster_common.objects import CONFIG_MAPS, LEASES, SECRETS, Key, Object, key_of
+from muster_common.objects import CONFIG_MAPS, LEASES, NODES, PODS, SECRETS, Key, Object, key_of
 
 _NO_IMAGE = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 

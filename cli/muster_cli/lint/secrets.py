@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from muster_cli.lint.findings import Finding, Site
 from muster_cli.lint.templates import texts_in
 from muster_common.templates.actions import HUB
+from muster_common.templates.renderer import ASKS_FOR_ENCRYPTION
 
 _HELPER = re.compile(r"\b(fromSecret|copySecretData)\b")
 _LOOKUP = re.compile(r"""\blookup[\s(]+["'`]v1["'`][\s,]+["'`]Secret["'`]""")
 _PROTECTS = re.compile(r"\|\s*protect\Z|\Aprotect\b")
-_TURNS_ENCRYPTION_ON = re.compile(r"\A(?:fromSecret|copySecretData)\b|\|\s*protect\Z")
 _ASSIGNMENT = re.compile(r"(?:(?:if|range|with)\s+)?(?:\$\w+\s*,\s*)?(\$\w+)\s*:?=|(?:set|for)\s+(\w+)")
 _JINJA_STATEMENT = re.compile(r"\{%hub(.*?)hub%\}", re.DOTALL)
 _VARIABLE = re.compile(r"(?<![\w.])\$?\w+")
@@ -24,7 +24,7 @@ def reads_secret(definition: Site) -> bool:
 
 def plaintext_faults(definition: Site) -> Iterator[Finding]:
     actions = list(_actions(definition))
-    encrypts = any(_TURNS_ENCRYPTION_ON.search(code) for *_, code in actions)
+    encrypts = any(ASKS_FOR_ENCRYPTION.search(code) for *_, code in actions)
     variables: set[str] = set()
     dot_is_secret = [False]
     for field, line, source, code in actions:

@@ -8,17 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from muster_cli.files import read_file
+from muster_cli.files import KUSTOMIZATIONS, STDIN, SUFFIXES, read_file
 from muster_cli.lint.findings import Finding, Site, cause_and_fix
 from muster_cli.lint.positions import Positions
 from muster_common import documents
 from muster_common.api.names import POLICY_GROUP
 from muster_common.errors import MusterError
 from muster_common.templates import fields
-
-_SUFFIXES = (".yaml", ".yml", ".json")
-_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
-_STDIN = Path("-")
 
 
 def read_paths(paths: Sequence[Path]) -> tuple[list[Path], list[Site | Finding]]:
@@ -28,14 +24,14 @@ def read_paths(paths: Sequence[Path]) -> tuple[list[Path], list[Site | Finding]]
         raise MusterError(f"there is no .yaml, .yml or .json file in {paths[0]}; check the path")
     found: list[Site | Finding] = []
     for file in files.values():
-        data = sys.stdin.buffer.read(documents.MAX_BYTES + 1) if file == _STDIN else read_file(file)
-        found += read_text(data, file, named=file in paths and file.name not in _KUSTOMIZATIONS)
+        data = sys.stdin.buffer.read(documents.MAX_BYTES + 1) if file == STDIN else read_file(file)
+        found += read_text(data, file, named=file in paths and file.name not in KUSTOMIZATIONS)
     return list(files.values()), found
 
 
 def read_text(data: bytes, file: Path, *, named: bool = True) -> list[Site | Finding]:
     """A file that was not `named` may be any YAML, such as a playbook."""
-    name = "<stdin>" if file == _STDIN else file.as_posix()
+    name = "<stdin>" if file == STDIN else file.as_posix()
     try:
         loaded = documents.load_all(data)
     except documents.DocumentError as error:
@@ -57,7 +53,7 @@ def read_text(data: bytes, file: Path, *, named: bool = True) -> list[Site | Fin
 
 
 def _is_folder(path: Path) -> bool:
-    return path != _STDIN and path.is_dir()
+    return path != STDIN and path.is_dir()
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -66,8 +62,8 @@ def _files_in(folder: Path) -> list[Path]:
     for parent, folders, names in os.walk(folder):
         # A Helm chart's templates are not YAML until Helm has run.
         folders[:] = [f for f in folders if f[0] != "." and not (f == "templates" and "Chart.yaml" in names)]
-        files += [Path(parent, name) for name in names if name.endswith(_SUFFIXES) and name[0] != "."]
-        patches.update(patch for name in _KUSTOMIZATIONS if name in names for patch in _patches(Path(parent, name)))
+        files += [Path(parent, name) for name in names if name.endswith(SUFFIXES) and name[0] != "."]
+        patches.update(patch for name in KUSTOMIZATIONS if name in names for patch in _patches(Path(parent, name)))
     return sorted(file for file in files if file.resolve() not in patches)
 
 
@@ -100,7 +96,7 @@ def _generated(file: Path, generators: Sequence[Site]) -> list[Site | Finding]:
     """What a generator makes has the line of its entry in the generator's file."""
     from muster_cli.generator import generate
 
-    if file == _STDIN:
+    if file == STDIN:
         cause = "a generator's paths start at its file, and standard input has none"
         return [generators[0].error("generator", cause, "name the file instead")]
     try:

@@ -7,7 +7,7 @@ from muster_cli.plan.history import set_record
 from muster_cli.plan.model import Forecast, Wave
 from muster_common.api import names
 from muster_common.api.policy import Policy
-from muster_common.api.rollout import Rollout, RolloutStrategy
+from muster_common.api.rollout import STOPPED, Rollout, RolloutStrategy
 from muster_common.objects import Key
 from muster_hub.propagation import hazards
 from muster_hub.propagation.fleet import Fleet
@@ -17,7 +17,6 @@ from muster_hub.rollout.progress import Standing, advance
 from muster_hub.rollout.scenes import scene_of
 from muster_hub.rollout.waves import stages_of, waves_left
 
-_STOPPED = ("Halted", "RolledBack")
 _RESUME = "Edit the policy, or try again with `muster rollout resume`."
 _MESSAGES = {
     "Paused": "No wave starts until `muster rollout resume`.",
@@ -73,7 +72,7 @@ class Course:
         key = ReplicaKey(self._key, cluster)
         if self._root is None or not self._new.is_placed(key):
             return None
-        stopped, stays = self._step and self._step.phase in _STOPPED, self._old.is_placed(key)
+        stopped, stays = self._step and self._step.phase in STOPPED, self._old.is_placed(key)
         if self._step and not self._starts and (stays or stopped or cluster in self.already_held):
             version = self._by_record(self._new, key)
             if version or (stays and not self.before(cluster)):
@@ -126,7 +125,7 @@ class Course:
         step, record = self._step, self._record
         if step is None or record is None:
             return step is not None
-        return step.revision != record.revision or (record.phase in _STOPPED and step.retry != record.retry)
+        return step.revision != record.revision or (record.phase in STOPPED and step.retry != record.retry)
 
     def _next_step(self) -> Rollout | None:
         """What the hub decides on seeing the files, if all is well on the clusters that it has reached."""

@@ -24,6 +24,7 @@ from muster_common.templates.fields import strings_in
 from muster_common.templates.renderer import Renderer, Source, engine_of
 from muster_hub.propagation.replica import Content
 from muster_hub.templates.rendering import (
+    RUNAWAYS_ALLOWED,
     Failure,
     Success,
     assemble,
@@ -40,7 +41,6 @@ COVERAGE: Object = {"apiVersion": "muster.dev/v1", "kind": "SnapshotCoverage", "
 _CIPHER = Cipher(bytes(32), bytes(IV_SIZE))
 _IV = b64encode(_CIPHER.iv).decode()
 _BATCH = 64
-_RUNAWAYS_ALLOWED = 3
 _UNQUOTABLE = "the error is redacted, as it may quote a Secret value in the policy; try `muster lint`"
 _ONE_LABEL = re.compile(r'\.ManagedClusterLabels\.(\w+)|\bindex \$?\.ManagedClusterLabels "([\w./-]+)"')
 _WHOLE_CONTEXT = re.compile(r"(?<![\w)])(?:\.(?!\w)|\$(?![\w.]))")
@@ -181,7 +181,7 @@ class Templated:
         question = index, self._views[index].seen_of(cluster)
         if render := self._renders.get(question) or self._renders.get((*question, cluster.key)):
             return render
-        if self._runaways[index] >= _RUNAWAYS_ALLOWED:
+        if self._runaways[index] >= RUNAWAYS_ALLOWED:
             return self._last_runaway[index]
         render = await self._render(index, cluster)
         self._renders[(*question, cluster.key) if render.reader.may_depend_on_cluster else question] = render

@@ -5,16 +5,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from muster_cli import generator, kustomize
-from muster_cli.files import read_file
+from muster_cli.files import KUSTOMIZATIONS, STDIN, SUFFIXES, read_file
 from muster_cli.output import printable
 from muster_common import documents
 from muster_common.errors import MusterError
 from muster_common.objects import Object
-
-STDIN = Path("-")
-
-_KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
-_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 def read(path: Path) -> list[Object]:
@@ -26,7 +21,7 @@ def read(path: Path) -> list[Object]:
     if path.is_dir():
         return list(_in_directory(path))
     objects = _parsed(path)
-    return kustomize.build(path.parent) if path.name in _KUSTOMIZATIONS else _in_file(path, objects)
+    return kustomize.build(path.parent) if path.name in KUSTOMIZATIONS else _in_file(path, objects)
 
 
 def _parsed(path: Path) -> list[Object]:
@@ -43,10 +38,10 @@ def _in_directory(directory: Path) -> Iterator[Object]:
         entries = sorted(entry for entry in directory.iterdir() if not entry.name.startswith("."))
     except OSError as error:
         raise MusterError(f"cannot read {directory}: {error.strerror}; check its permissions") from None
-    if any(entry.name in _KUSTOMIZATIONS for entry in entries):
+    if any(entry.name in KUSTOMIZATIONS for entry in entries):
         yield from kustomize.build(directory)
         return
-    files = {entry: _parsed(entry) for entry in entries if entry.suffix.lower() in _SUFFIXES and not entry.is_dir()}
+    files = {entry: _parsed(entry) for entry in entries if entry.suffix.lower() in SUFFIXES and not entry.is_dir()}
     # What lies beside a generator file is its input, which is meant for the clusters and not for the hub.
     if generators := [file for file, objects in files.items() if any(map(generator.is_generator, objects))]:
         names = ", ".join(file.name for file in generators)

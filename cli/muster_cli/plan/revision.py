@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from muster_cli.files import STDIN
 from muster_cli.output import printable
 from muster_cli.plan import inputs
 from muster_common.errors import MusterError
@@ -14,7 +15,7 @@ from muster_common.objects import Object
 
 def read_both(ref: str, paths: Sequence[Path]) -> tuple[list[Object], list[Object]]:
     """The objects at `ref`, and those in the work tree. A path may be missing from one of the two."""
-    if inputs.STDIN in paths:
+    if STDIN in paths:
         raise MusterError("standard input has no other revision; name files with -f, or leave out --base")
     base: list[Object] = []
     current: list[Object] = []

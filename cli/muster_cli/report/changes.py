@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from muster_cli.report.model import Failure, HeldRemoval, PreviousRevision, Rollout
-from muster_common.api.policy import Policy
+from muster_common.api.policy import EXCLUDED, Policy
 from muster_common.api.revision import Revision
 from muster_common.clock import rfc3339
-from muster_hub.status.root import EXCLUDED
 
 
 def unfinished_rollouts(roots: Sequence[Policy]) -> Iterator[Rollout]:

@@ -20,11 +20,9 @@ from muster_cli.report.model import (
 from muster_cli.views.compliance import ClusterState, PolicyState, policy_state
 from muster_common.api import names
 from muster_common.api.cluster import ManagedCluster
-from muster_common.api.policy import Policy
+from muster_common.api.policy import EXCLUDED, NOT_REPORTED, STALE, UNREACHABLE, Policy
 from muster_common.api.policy_set import PolicySet
 from muster_common.objects import Key
-from muster_hub.status.root import EXCLUDED
-from muster_hub.status.summary import UNREACHABLE
 
 _NO_DETAILS = "The cluster's message could not be read from its replica."
 
@@ -142,7 +140,7 @@ def _stale(policies: Sequence[PolicyResult], silent: Mapping[str, str]) -> list[
         for check in policy.clusters:
             if check.name in silent and check.state != EXCLUDED:
                 reasons[check.name][policy.policy] = UNREACHABLE
-            elif check.reason in (UNREACHABLE, "Stale", "NotReported"):
+            elif check.reason in (UNREACHABLE, STALE, NOT_REPORTED):
                 reasons[check.name][policy.policy] = check.reason
     return [
         StaleCluster(name=name, last_seen=silent.get(name, ""), reasons=sorted(set(why.values())), policies=list(why))

@@ -6,10 +6,9 @@ from datetime import datetime
 from muster_cli.report.model import Effect, Exclusion
 from muster_cli.views import exclusions as views
 from muster_common.api import policy_set as api
-from muster_common.api.policy import ClusterCompliance, Policy
+from muster_common.api.policy import EXCLUDED, ClusterCompliance, Policy
 from muster_common.clock import rfc3339
 from muster_common.objects import Key
-from muster_hub.status.root import EXCLUDED
 
 
 def without_expired_exclusions(root: Policy, sets: Sequence[api.PolicySet], now: datetime) -> Policy:

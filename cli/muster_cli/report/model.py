@@ -4,11 +4,12 @@ from datetime import datetime
 from typing import Literal
 
 from muster_common.api.base import Model
+from muster_common.api.policy import EXCLUDED, WORST_FIRST
 
 Counts = dict[str, int]
 """Checks by state. A check is one policy on one cluster."""
 
-STATES = ("NonCompliant", "Pending", "Unknown", "Compliant", "Excluded")
+STATES = (*WORST_FIRST, EXCLUDED)
 """Of a check, worst first."""
 
 Effect = Literal["Excluded", "InformOnly", "StillPlaced", "NotSelected", "Expired"]

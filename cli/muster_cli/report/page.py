@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from muster_cli.output import printable
 from muster_cli.report.model import STATES, Counts, Report, Violation
+from muster_common.api.policy import EXCLUDED
 from muster_common.wording import count_of, some_of
 
 # Shared equally among the policies that are violated.
@@ -69,7 +70,7 @@ def share(counts: Counts) -> str:
 
 
 def _checked(counts: Counts) -> int:
-    return sum(counts.values()) - counts["Excluded"]
+    return sum(counts.values()) - counts[EXCLUDED]
 
 
 def _utc(time: datetime | None) -> str:
@@ -84,7 +85,7 @@ def _rows(report: Report) -> list[Row]:
 
     def worst_first(row: Row) -> list[int]:
         counts = Counter(row.states)
-        return [-counts[state] for state in ("NonCompliant", "Pending", "Unknown", "Excluded")]
+        return [-counts[state] for state in ("NonCompliant", "Pending", "Unknown", EXCLUDED)]
 
     return sorted((Row(clusters, states) for states, clusters in alike.items()), key=worst_first)
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from muster_cli.output import printable
 from muster_cli.report.model import Check, Exclusion, Report
+from muster_common.api.policy import REMOVAL_HELD
 
 _HEADER = (
     "policy",
@@ -53,7 +54,7 @@ def render(report: Report) -> str:
         )
         # A policy that is on no cluster is evidence too.
         checks = policy.clusters or [Check(name="", state=policy.state, reason="", message="")]
-        kept = [Check(name=name, state="RemovalHeld", reason="", message="") for name in held.get(policy.policy, ())]
+        kept = [Check(name=name, state=REMOVAL_HELD, reason="", message="") for name in held.get(policy.policy, ())]
         for check in (*checks, *kept):
             own = _cells(
                 cluster=check.name,

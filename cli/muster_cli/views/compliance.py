@@ -10,24 +10,34 @@ from muster_cli.views.exclusions import ExclusionState, without_expired
 from muster_cli.views.rollout import UNSEEN, HeldRemovals, RolloutState, held_removals, is_unseen, rollout_state
 from muster_common.api import names
 from muster_common.api.base import Model, find_condition
-from muster_common.api.policy import ClusterCompliance, Compliance, Policy
+from muster_common.api.policy import (
+    AWAITING_WAVE,
+    DELIVERING,
+    EXCLUDED,
+    INPUTS_UNAVAILABLE,
+    NOT_REPORTED,
+    PLACEMENT_UNDECIDED,
+    PREVIOUS_REVISION,
+    PROPAGATED,
+    REMOVAL_HELD,
+    ROLLOUT_INCOMPLETE,
+    STALE,
+    ClusterCompliance,
+    Compliance,
+    Policy,
+    worst,
+)
 from muster_common.objects import Key
 from muster_common.wording import count_of, some_of
 from muster_hub.rollout.news import AWAITING_APPROVAL
-from muster_hub.status.root import EXCLUDED
-from muster_hub.status.summary import worst
 
-HELD = "RemovalHeld"
-
-_PREVIOUS_REVISION = "PreviousRevision"
-_AWAITING_WAVE = "AwaitingWave"
 _MOST_EXCLUSIONS = 5
 _MOST_COLUMNS = 6
 _MOST_FINDINGS = 8
 _REASONS = {
-    "NotReported": "no report yet",
-    "Delivering": "the hub is writing the replica",
-    _AWAITING_WAVE: "awaits its wave, and does not have the policy yet",
+    NOT_REPORTED: "no report yet",
+    DELIVERING: "the hub is writing the replica",
+    AWAITING_WAVE: "awaits its wave, and does not have the policy yet",
 }
 
 
@@ -54,7 +64,7 @@ class ClusterState(Model):
 
     def findings(self) -> list[str]:
         lines = [f"{t.name}: {t.message or 'no report yet'}" for t in self.templates]
-        if self.reason == _PREVIOUS_REVISION:
+        if self.reason == PREVIOUS_REVISION:
             earlier = f"revision {self.revision}" if self.revision else "an earlier revision"
             complies = ", and complies with that" if self.compliant == "Unknown" else ""
             return [f"{line} (on {earlier})" for line in lines] or [f"is on {earlier}{complies}"]
@@ -100,7 +110,7 @@ class PolicyState(Model):
             yield from self.rollout.lines()
         if self.held_removals:
             yield self.held_removals.line(Key(self.namespace, self.name))
-        said = {AWAITING_APPROVAL: self.held_removals, "RolloutIncomplete": self.rollout}
+        said = {AWAITING_APPROVAL: self.held_removals, ROLLOUT_INCOMPLETE: self.rollout}
         if self.problem and not said.get(self.problem_reason):
             yield self.problem
 
@@ -115,12 +125,12 @@ def policy_state(
     root: Policy, replicas: Mapping[Key, Policy], only: Sequence[str] = (), exclusions: Sequence[ExclusionState] = ()
 ) -> PolicyState:
     """`only` narrows it to some clusters."""
-    propagated = find_condition(root.status.conditions, "Propagated")
-    problem = propagated.message if propagated and propagated.reason not in ("Propagated", "Delivering") else ""
+    propagated = find_condition(root.status.conditions, PROPAGATED)
+    problem = propagated.message if propagated and propagated.reason not in (PROPAGATED, DELIVERING) else ""
     problem_reason = propagated.reason if propagated and problem else ""
     if is_unseen(root):
         problem, problem_reason = UNSEEN, "NotObserved"
-    vouched = problem_reason not in ("NotObserved", "InputsUnavailable")
+    vouched = problem_reason not in ("NotObserved", INPUTS_UNAVAILABLE)
     entries = [e for e in without_expired(root, exclusions).status.status if not only or e.clustername in only]
     revisions = _revisions(root)
     clusters = [
@@ -133,7 +143,7 @@ def policy_state(
         for entry in entries
     ]
     overall = worst(c.compliant for c in clusters if c.reason != EXCLUDED)
-    if overall == "Compliant" and propagated and propagated.reason == "PlacementUndecided" and not only:
+    if overall == "Compliant" and propagated and propagated.reason == PLACEMENT_UNDECIDED and not only:
         overall = "Unknown"  # There may be more clusters than these.
     return PolicyState(
         namespace=root.metadata.namespace,
@@ -159,16 +169,16 @@ def _revisions(root: Policy) -> dict[str, str]:
     return {
         e.clustername: pins.get(e.clustername) or record.last_good or (record.revision if e.inform_only else "")
         for e in root.status.status
-        if e.reason not in (EXCLUDED, _AWAITING_WAVE)
+        if e.reason not in (EXCLUDED, AWAITING_WAVE)
     }
 
 
 def _cluster_state(entry: ClusterCompliance, replica: Policy | None, vouched: bool, revision: str) -> ClusterState:
     state, reason, message = entry.compliant or "Unknown", entry.reason, entry.message
     if state == "Compliant" and not vouched:
-        state, reason, message = "Unknown", "Stale", "the hub has not confirmed this verdict"
+        state, reason, message = "Unknown", STALE, "the hub has not confirmed this verdict"
     # The details of an older revision would explain a verdict that is not the one shown.
-    explained = replica and state != "Compliant" and not message and reason != "Delivering"
+    explained = replica and state != "Compliant" and not message and reason != DELIVERING
     details = replica.status.details if replica and explained and replica.status.revision == replica.revision else []
     templates = [
         TemplateState(
@@ -193,7 +203,7 @@ def render(policies: Sequence[PolicyState], *, with_namespace: bool, only: Seque
         return f"{policy.namespace}/{policy.name}" if with_namespace else policy.name
 
     def labels_of(policy: PolicyState) -> dict[str, str]:
-        held = {cluster: HELD for cluster in policy.held if not only or cluster in only}
+        held = {cluster: REMOVAL_HELD for cluster in policy.held if not only or cluster in only}
         return held | {cluster.name: cluster.label for cluster in policy.clusters}
 
     clusters = sorted({cluster for policy in policies for cluster in labels_of(policy)})
@@ -205,7 +215,7 @@ def render(policies: Sequence[PolicyState], *, with_namespace: bool, only: Seque
         labels = labels_of(policy)
         counts = Counter(labels.values())
         cells = [state_text(labels.get(c, "-")) if by_cluster else Text(str(counts[c])) for c in columns]
-        state = HELD if policy.held and policy.label in ("Compliant", "Unknown", "NotPlaced") else policy.label
+        state = REMOVAL_HELD if policy.held and policy.label in ("Compliant", "Unknown", "NotPlaced") else policy.label
         rollout = [Text(_rollout_cell(policy.rollout))] if staged else []
         rows.append([Text(title(policy)), Text(policy.action), state_text(state), *rollout, *cells])
     header = ["POLICY", "ACTION", "STATE", *["ROLLOUT"] * staged, *(c if by_cluster else c.upper() for c in columns)]

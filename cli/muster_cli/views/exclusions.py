@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from muster_common.api.base import Model, Timestamp
-from muster_common.api.policy import ClusterCompliance, Policy
+from muster_common.api.policy import EXCLUDED, ClusterCompliance, Policy
 from muster_common.api.policy_set import ExclusionMode, PolicySet
 from muster_common.clock import rfc3339
 from muster_common.wording import some_of
-from muster_hub.status.root import EXCLUDED
 
 _LAPSED = {
     "compliant": "Unknown",

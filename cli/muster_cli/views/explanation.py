@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from rich.text import Text
 
 from muster_cli.output import printable, state_text
-from muster_cli.views.compliance import HELD, ClusterState, policy_state
+from muster_cli.views.compliance import ClusterState, policy_state
 from muster_cli.views.exclusions import ExclusionState, exclusions_of
 from muster_cli.views.rollout import HeldRemovals, RolloutState
 from muster_common.api import names
 from muster_common.api.base import Model
-from muster_common.api.policy import Dependency, Policy
+from muster_common.api.policy import EXCLUDED, REMOVAL_HELD, Dependency, Policy
 from muster_common.objects import Key
 from muster_common.wording import count_of, some_of
 from muster_hub.propagation.fleet import Fleet
@@ -70,10 +70,10 @@ def explain(
         if placed:
             label = found.compliant if found else "Unknown"
         elif name in held:
-            label = HELD
+            label = REMOVAL_HELD
             reasons = [*(reasons or ["No PlacementBinding leads to it any more."]), _KEPT]
         else:
-            label = "Excluded" if assignment.excluded_by and not assignment.placed_by else "NotPlaced"
+            label = EXCLUDED if assignment.excluded_by and not assignment.placed_by else "NotPlaced"
         return ClusterExplanation(
             name=name,
             placed=placed,
@@ -164,7 +164,7 @@ def _dependencies(replica: Policy, cluster: str, fleet: Fleet) -> Iterator[str]:
         if dependency.kind == "PolicySet":
             yield f"It depends on PolicySet {dependency.namespace}/{dependency.name}, which does not exist."
         elif dependency.kind == "Policy" and (other := fleet.roots.get(key)):
-            entry = next((e for e in other.status.status if e.clustername == cluster and e.reason != "Excluded"), None)
+            entry = next((e for e in other.status.status if e.clustername == cluster and e.reason != EXCLUDED), None)
             if not entry or entry.compliant != dependency.compliance:
                 actual = f"is {entry.compliant}" if entry else "is not placed"
                 yield f"It needs Policy {key} to be {dependency.compliance}, and that {actual} there."
@@ -179,7 +179,8 @@ def render(explanation: Explanation) -> Text:
     for cluster in explanation.clusters:
         sentences = (*cluster.reasons, *cluster.findings)
         groups[cluster.state, cluster.revision, cluster.wave is None, sentences].append(cluster)
-    ranked = sorted(groups.items(), key=lambda group: (group[0][0] not in ("NonCompliant", HELD), -len(group[1])))
+    urgent = ("NonCompliant", REMOVAL_HELD)
+    ranked = sorted(groups.items(), key=lambda group: (group[0][0] not in urgent, -len(group[1])))
     for (state, revision, _, sentences), where in ranked[:_MOST_GROUPS]:
         title = Text.assemble((some_of([cluster.name for cluster in where]), "bold"), ": ", state_text(state))
         lines += [Text(), title + (f", revision {printable(revision)}" if revision else "")]

@@ -6,13 +6,12 @@ from typing import Literal
 from muster_cli.output import printable
 from muster_common.api import names
 from muster_common.api.base import Model, Timestamp, find_condition
-from muster_common.api.policy import Policy
+from muster_common.api.policy import INPUTS_UNAVAILABLE, PROPAGATED, REMOVAL_HELD, Policy
 from muster_common.api.revision import Revision
-from muster_common.api.rollout import Failure, Phase, Rollout
+from muster_common.api.rollout import STOPPED, Failure, Phase, Rollout
 from muster_common.objects import Key
 from muster_common.wording import count_of, some_of
 
-STOPPED = ("Halted", "RolledBack")
 UNSEEN = "The hub has not processed this version yet. If that lasts, check that `muster hub` is running."
 
 Outcome = Literal["Complete", "Unfinished", "Stopped"]
@@ -114,7 +113,7 @@ def held_removals(root: Policy) -> HeldRemovals | None:
 
 def progress(root: Policy) -> Progress:
     rollout, held = rollout_state(root), held_removals(root)
-    propagated = find_condition(root.status.conditions, "Propagated")
+    propagated = find_condition(root.status.conditions, PROPAGATED)
     outcome: Outcome
     if is_unseen(root):
         outcome, message, held = "Unfinished", UNSEEN, None
@@ -122,7 +121,7 @@ def progress(root: Policy) -> Progress:
         outcome, message = "Unfinished", "The hub has not taken the approval yet."
     elif held or (rollout and rollout.phase in STOPPED):
         outcome, message = "Stopped", ""
-    elif propagated and propagated.reason in ("InputsUnavailable", "RemovalHeld"):
+    elif propagated and propagated.reason in (INPUTS_UNAVAILABLE, REMOVAL_HELD):
         outcome, message = "Unfinished", propagated.message
     elif rollout:
         outcome, message = "Complete" if rollout.phase == "Complete" else "Unfinished", ""

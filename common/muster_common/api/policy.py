@@ -1,5 +1,6 @@
 """Policy: the root that a user writes, and the replica that each cluster gets."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import Field
@@ -22,6 +23,30 @@ from muster_common.objects import Object, Resource
 Verdict = Literal["Compliant", "Pending", "NonCompliant"]
 Compliance = Literal["Compliant", "Pending", "NonCompliant", "Unknown"]
 RemediationAction = Literal["inform", "Inform", "enforce", "Enforce"]
+
+# An Unknown never hides a violation, and a Compliant never hides an Unknown.
+WORST_FIRST: tuple[Compliance, ...] = ("NonCompliant", "Pending", "Unknown", "Compliant")
+
+# Why a root has no verdict from a cluster.
+AWAITING_WAVE = "AwaitingWave"
+DELIVERING = "Delivering"
+EXCLUDED = "Excluded"
+INPUTS_UNAVAILABLE = "InputsUnavailable"
+NOT_DELIVERED = "NotDelivered"
+NOT_REPORTED = "NotReported"
+PREVIOUS_REVISION = "PreviousRevision"
+STALE = "Stale"
+UNREACHABLE = "Unreachable"
+
+# A root's condition, and the reasons that it has beside its own name and some of the above.
+PROPAGATED = "Propagated"
+PLACEMENT_UNDECIDED = "PlacementUndecided"
+REMOVAL_HELD = "RemovalHeld"
+ROLLOUT_INCOMPLETE = "RolloutIncomplete"
+
+
+def worst(states: Iterable[Compliance], *, default: Compliance = "Unknown") -> Compliance:
+    return min(states, key=WORST_FIRST.index, default=default)
 
 
 class Dependency(Model):

@@ -26,6 +26,7 @@ Tolerance = Annotated[
     str, StringConstraints(pattern=_ZERO_OR_MORE), BeforeValidator(str), _int_or_percent(_ZERO_OR_MORE, 0)
 ]
 Phase = Literal["Progressing", "Paused", "Blocked", "Halted", "RolledBack", "Complete"]
+STOPPED: tuple[Phase, ...] = ("Halted", "RolledBack")
 
 
 def _span(text: str) -> timedelta:

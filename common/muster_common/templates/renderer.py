@@ -28,7 +28,7 @@ __all__ = ["Rendered", "Renderer", "Source", "engine_of", "render_message", "tem
 
 Engine = Literal["go", "jinja2"]
 
-_ASKS_FOR_ENCRYPTION = re.compile(r"\A(?:fromSecret|copySecretData)\b|\|\s*protect\Z")
+ASKS_FOR_ENCRYPTION = re.compile(r"\A(?:fromSecret|copySecretData)\b|\|\s*protect\Z")
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Renderer:
     def _session(self, worker: Worker, definition: Object | str, context: Mapping[str, Any], source: str) -> Session:
         on_hub = self.side == "hub"
         fetch_cipher = partial(worker.wait_for, self.cipher) if self.cipher else None
-        conceals = on_hub and any(_ASKS_FOR_ENCRYPTION.search(HUB.code(source[a:b])) for a, b in HUB.spans(source))
+        conceals = on_hub and any(ASKS_FOR_ENCRYPTION.search(HUB.code(source[a:b])) for a, b in HUB.spans(source))
         secrecy = Secrecy(fetch_cipher, on_hub=on_hub, conceals=conceals)
         variables = _private_copy(context)
         if variables.get("Object"):

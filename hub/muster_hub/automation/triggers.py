@@ -8,11 +8,11 @@ from datetime import datetime, timedelta
 from muster_common.api import names
 from muster_common.api.automation import ClaimedJob, ClusterEvent, PolicyAutomation, PolicyAutomationStatus, Trigger
 from muster_common.api.base import Condition, find_condition, stamp
-from muster_common.api.policy import Policy
+from muster_common.api.policy import EXCLUDED, INPUTS_UNAVAILABLE, PLACEMENT_UNDECIDED, PROPAGATED, REMOVAL_HELD, Policy
 
 RERUN = f"{names.POLICY_GROUP}/rerun"
 # With these, a cluster that is missing from the root's status may still have the policy.
-_LIST_IN_DOUBT = ("InputsUnavailable", "PlacementUndecided", "RemovalHeld")
+_LIST_IN_DOUBT = (INPUTS_UNAVAILABLE, PLACEMENT_UNDECIDED, REMOVAL_HELD)
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ def decide(automation: PolicyAutomation, root: Policy | None, *, refusal: str | 
 def _clusters_of(root: Policy | None) -> _Clusters:
     if root is None or root.status.observed_generation != root.metadata.generation:
         return _Clusters()
-    entries = [entry for entry in root.status.status if entry.reason != "Excluded"]
-    propagated = find_condition(root.status.conditions, "Propagated")
+    entries = [entry for entry in root.status.status if entry.reason != EXCLUDED]
+    propagated = find_condition(root.status.conditions, PROPAGATED)
     doubt = propagated is not None and propagated.reason in _LIST_IN_DOUBT
     violating = frozenset(entry.clustername for entry in entries if entry.compliant == "NonCompliant")
     compliant = frozenset(entry.clustername for entry in entries if entry.compliant == "Compliant")

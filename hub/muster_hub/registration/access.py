@@ -10,11 +10,11 @@ from muster_common.api import membership, names
 from muster_common.api.cluster import ManagedCluster
 from muster_common.api.requests import CSRS
 from muster_common.kube import Client, NotFound
-from muster_common.objects import SECRETS, SERVICE_ACCOUNTS, Key
+from muster_common.objects import ROLE_BINDINGS, SECRETS, SERVICE_ACCOUNTS, Key
 from muster_common.sealing import seal
 from muster_hub.caches import Caches
 from muster_hub.registration.approval import awaits_token
-from muster_hub.registration.grants import OURS, ROLE_BINDINGS, Account, Grant, grant_keys, grants_owed
+from muster_hub.registration.grants import OURS, Account, Grant, grant_keys, grants_owed
 from muster_hub.templates.rotation import LAST_ROTATED
 
 _FIRST_TOKEN_SECONDS = 3600

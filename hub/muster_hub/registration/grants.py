@@ -11,12 +11,17 @@ from muster_common import clock
 from muster_common.api import membership
 from muster_common.api.cluster import ManagedCluster
 from muster_common.api.requests import CSRS
-from muster_common.objects import Key, Object, Resource, annotations_of
+from muster_common.objects import (
+    CLUSTER_ROLE_BINDINGS,
+    CLUSTER_ROLES,
+    RBAC,
+    ROLE_BINDINGS,
+    Key,
+    Object,
+    Resource,
+    annotations_of,
+)
 
-_RBAC = "rbac.authorization.k8s.io"
-CLUSTER_ROLES = Resource(f"{_RBAC}/v1", "ClusterRole", "clusterroles", namespaced=False)
-CLUSTER_ROLE_BINDINGS = Resource(f"{_RBAC}/v1", "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
-ROLE_BINDINGS = Resource(f"{_RBAC}/v1", "RoleBinding", "rolebindings")
 OURS = {"app.kubernetes.io/part-of": "muster", "app.kubernetes.io/managed-by": "muster-hub"}
 
 _ROLE_PREFIX = "muster:cluster:"
@@ -79,13 +84,13 @@ def grants_owed(cluster: ManagedCluster) -> dict[Resource, Object]:
     if cluster.auth == "token":
         subject = {"kind": "ServiceAccount", "name": membership.IDENTITY_ACCOUNT, "namespace": name}
     else:
-        subject = {"apiGroup": _RBAC, "kind": "User", "name": membership.agent_user(name, cluster.agent)}
+        subject = {"apiGroup": RBAC, "kind": "User", "name": membership.agent_user(name, cluster.agent)}
         rules += [_rule(CSRS, ["create"]), _rule(CSRS, [*read, "delete"], membership.renewal_request_name(name))]
 
     def manifest(resource: Resource) -> Object:
         key = keys[resource]
         metadata = {"name": key.name, "labels": OURS} | ({"namespace": name} if key.namespace else {})
-        role = {"apiGroup": _RBAC, "kind": CLUSTER_ROLES.kind, "name": key.name}
+        role = {"apiGroup": RBAC, "kind": CLUSTER_ROLES.kind, "name": key.name}
         body: Object = {"rules": rules} if resource == CLUSTER_ROLES else {"roleRef": role, "subjects": [subject]}
         return {"apiVersion": resource.api_version, "kind": resource.kind, "metadata": metadata} | body
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from muster_common.api.base import Condition
 from muster_common.api.policy import PolicyStatus
 from muster_common.api.policy_set import PolicySetStatus
-from muster_common.api.rollout import Brake, Rollout
+from muster_common.api.rollout import STOPPED, Brake, Rollout
 from muster_common.clock import rfc3339
 from muster_common.objects import Key
 from muster_common.wording import count_of, some_of
@@ -38,7 +38,7 @@ def hold_message(root: Key, brake: Brake) -> str:
 def policy_news(root: Key, old: PolicyStatus, new: PolicyStatus) -> Iterator[News]:
     before, after = old.rollout, new.rollout
     if after and (not before or (before.revision, before.phase) != (after.revision, after.phase)):
-        stopped = after.phase in ("Halted", "RolledBack")
+        stopped = after.phase in STOPPED
         if after.phase != "Blocked" and after.message:
             yield News(f"Rollout{after.phase}", _with_cause(after), warning=stopped)
     was, held = old.brake or Brake(), new.brake or Brake()
@@ -62,7 +62,7 @@ def set_news(old: PolicySetStatus, new: PolicySetStatus) -> Iterator[News]:
 
 
 def _with_cause(rollout: Rollout) -> str:
-    if rollout.phase not in ("Halted", "RolledBack") or not rollout.failures:
+    if rollout.phase not in STOPPED or not rollout.failures:
         return rollout.message
     first = rollout.failures[0]
     return f"{rollout.message} {first.cluster}: {first.message or first.reason}"

@@ -4,14 +4,13 @@ from collections.abc import Callable, Mapping, Set
 from datetime import datetime
 
 from muster_common.api import names
-from muster_common.api.policy import Policy
+from muster_common.api.policy import UNREACHABLE, Policy
 from muster_common.api.rollout import RolloutStrategy
 from muster_hub.propagation.fleet import Fleet
 from muster_hub.propagation.outcome import Outcome
 from muster_hub.propagation.replica import Replica, ReplicaKey
 from muster_hub.rollout.progress import Scene, Standing
-from muster_hub.status.root import judge
-from muster_hub.status.summary import UNREACHABLE
+from muster_hub.status.entries import judge
 
 
 def standings_of(

@@ -5,13 +5,13 @@ from collections.abc import Container, Iterable
 from datetime import datetime
 
 from muster_common.api.base import stamp
-from muster_common.api.policy import Compliance, Policy
+from muster_common.api.policy import Compliance, Policy, worst
 from muster_common.api.policy_set import Exclusion, ExclusionStatus, PolicySet, PolicySetStatus, SetPlacement
 from muster_common.objects import Key
 from muster_hub.propagation.fleet import Fleet
 from muster_hub.propagation.routes import Route, placement_of
 from muster_hub.status.root import placement_fields
-from muster_hub.status.summary import overall, summarise, unconfirmed, unknown_because, worst
+from muster_hub.status.summary import overall, summarise, unconfirmed, unknown_because
 
 _REMARKS = {
     "Pending": "Policies awaiting pending dependencies",
@@ -44,17 +44,19 @@ def set_status(
             by_member[name] = worst(states.values())
         for cluster, state in states.items():
             by_cluster[cluster].append(state)
-    worst_by_cluster = {cluster: worst(states) for cluster, states in by_cluster.items()}
+    by_state: defaultdict[Compliance, list[str]] = defaultdict(list)
+    for cluster, of_members in by_cluster.items():
+        by_state[worst(of_members)].append(cluster)
     generation = policy_set.metadata.generation
     questions = (fleet.open_question(Route(b.metadata.name, placement_of(b))) for b in bindings if not b.sub_filter)
-    verdict, compliant = overall(worst_by_cluster, next(filter(None, questions), None), fleet.silent)
+    verdict, compliant = overall(by_state, next(filter(None, questions), None), fleet.silent)
     in_force = _listed(e for e in spec.exclusions if not e.has_expired(fleet.now))
     return PolicySetStatus(
         compliant=verdict,
         status_message=_message(by_member, has_exclusions=bool(in_force)) if spec.members else "",
         observed_generation=generation,
         conditions=stamp([compliant], policy_set.status.conditions, generation=generation, now=now),
-        summary=summarise(worst_by_cluster, excluded=len(excluded - worst_by_cluster.keys())),
+        summary=summarise(by_state, excluded=len(excluded - by_cluster.keys())),
         placement=[
             SetPlacement(placement_binding=b.metadata.name, **placement_fields(placement_of(b), fleet))
             for b in bindings

@@ -1,42 +1,36 @@
 """From many states to one."""
 
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Mapping
 
 from muster_common.api.base import Condition
-from muster_common.api.policy import Compliance, Summary, Verdict
+from muster_common.api.policy import UNREACHABLE, Compliance, Summary, Verdict, worst
 from muster_common.wording import count_of, some_of
 
-UNREACHABLE = "Unreachable"
-
-# An Unknown never hides a violation, and a Compliant never hides an Unknown.
-_WORST_FIRST: tuple[Compliance, ...] = ("NonCompliant", "Pending", "Unknown", "Compliant")
-
-
-def worst(states: Iterable[Compliance]) -> Compliance:
-    return min(states, key=_WORST_FIRST.index, default="Unknown")
+ByState = Mapping[Compliance, Collection[str]]
+"""The clusters that are in each state."""
 
 
 def overall(
-    states: Mapping[str, Compliance], open_question: str | None, silent: Container[str] = ()
+    states: ByState, open_question: str | None, silent: Container[str] = ()
 ) -> tuple[Verdict | None, Condition]:
-    """`states` is by cluster. With an open question about a placement, there may be more clusters than these."""
-    state = worst(states.values())
-    if open_question and (state == "Compliant" or not states):
+    """With an open question about a placement, there may be more clusters than these."""
+    state, total = worst(state for state in states if states[state]), sum(map(len, states.values()))
+    if open_question and (state == "Compliant" or not total):
         return None, unknown_because("PlacementUndecided", f"Its clusters are not all known: {open_question}.")
-    return None if state == "Unknown" else state, _compliant_condition(states, state, silent)
+    return None if state == "Unknown" else state, _compliant_condition(state, states.get(state, ()), total, silent)
 
 
-def summarise(states: Mapping[str, Compliance], *, excluded: int) -> Summary:
-    counts = Counter(states.values())
+def summarise(states: ByState, *, excluded: int) -> Summary:
+    counts = Counter({state: len(clusters) for state, clusters in states.items()})
     return Summary(
-        clusters=len(states),
+        clusters=counts.total(),
         compliant=counts["Compliant"],
         non_compliant=counts["NonCompliant"],
         pending=counts["Pending"],
         unknown=counts["Unknown"],
         excluded=excluded,
-        ratio=f"{counts['Compliant']}/{len(states)}",
+        ratio=f"{counts['Compliant']}/{counts.total()}",
     )
 
 
@@ -47,10 +41,9 @@ def unconfirmed(summary: Summary | None) -> Summary | None:
     return summary.model_copy(update=moved)
 
 
-def _compliant_condition(states: Mapping[str, Compliance], overall: Compliance, silent: Container[str]) -> Condition:
-    which = [cluster for cluster, state in states.items() if state == overall]
-    share = f"{len(which)} of {count_of(len(states), 'cluster')}"
-    if not states:
+def _compliant_condition(overall: Compliance, which: Collection[str], total: int, silent: Container[str]) -> Condition:
+    share = f"{len(which)} of {count_of(total, 'cluster')}"
+    if not total:
         return unknown_because("NoClusters", "It is placed on no cluster. `muster explain` says why.")
     if overall == "Compliant":
         return Condition(type="Compliant", status="True", reason="Compliant", message=f"Compliant on {share}.")

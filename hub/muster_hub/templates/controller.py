@@ -25,6 +25,7 @@ from muster_hub.propagation.replica import Content, Replica, ReplicaKey
 from muster_hub.templates.accounts import Accounts
 from muster_hub.templates.keys import EncryptionKeys
 from muster_hub.templates.rendering import (
+    RUNAWAYS_ALLOWED,
     Failure,
     Success,
     assemble,
@@ -35,8 +36,6 @@ from muster_hub.templates.rendering import (
 from muster_hub.templates.scope import AuthorScope
 
 _FORBIDDEN_RETRY = 10  # Seconds. We do not watch RBAC, so a fix would not wake us.
-# A template that runs away on a few clusters is not tried on thousands more.
-_RUNAWAYS_ALLOWED = 3
 _RUNAWAY_PAUSE = timedelta(minutes=5)
 
 
@@ -168,7 +167,7 @@ class HubTemplates:
 
         if state.pardon_at <= clock.now():
             state.runaways.clear()
-        if state.runaways[which] >= _RUNAWAYS_ALLOWED:
+        if state.runaways[which] >= RUNAWAYS_ALLOWED:
             self._queue.add(key, delay=_RUNAWAY_PAUSE.total_seconds())
             return Failure(state.runaway_error)
         cluster = self._caches.clusters.get(Key("", key.cluster))

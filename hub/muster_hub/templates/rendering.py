@@ -12,6 +12,8 @@ from muster_common.objects import Object
 from muster_common.templates.renderer import templates_disabled
 from muster_hub.propagation.replica import Content
 
+# A template that runs away on a few clusters is not tried on thousands more.
+RUNAWAYS_ALLOWED = 3
 _LONGEST_ERROR = 1000
 
 
