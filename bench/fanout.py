@@ -10,6 +10,7 @@ from bench import manifests, simulated
 from bench.figures import Figure, Options
 from bench.rig import Rig, for_each, rig, until
 from muster_common.api.policy import Policy
+from muster_common.kube.credentials import load_credentials
 from muster_common.objects import Object
 from muster_hub.propagation.replica import ReplicaKey, content_of
 
@@ -49,8 +50,8 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
 
 
 async def _bare_rate(running: Rig, roots: Sequence[Object], clusters: Sequence[str], at_once: int) -> float:
-    """The bodies are made before the clock starts, and the answers are not parsed."""
-    credentials = running.hub.transport.credentials
+    """With the hub's identity. The bodies are made before the clock starts, and the answers are not parsed."""
+    credentials = await load_credentials(running.sandbox.processes.program("hub").flags["--kubeconfig"])
     requests = [
         (
             f"{credentials.server}/apis/{Policy.resource.api_version}/namespaces/{cluster}/policies",
@@ -59,7 +60,8 @@ async def _bare_rate(running: Rig, roots: Sequence[Object], clusters: Sequence[s
         for cluster in clusters
         for root in map(Policy.read, roots)
     ]
-    connector, headers = aiohttp.TCPConnector(limit=0, ssl=credentials.tls), {"Content-Type": "application/json"}
+    connector = aiohttp.TCPConnector(limit=0, ssl=credentials.tls)
+    headers = {"Content-Type": "application/json", "Authorization": credentials.authorization or ""}
     async with aiohttp.ClientSession(connector=connector, headers=headers, raise_for_status=True) as session:
 
         async def create(request: tuple[str, bytes]) -> None:

@@ -11,7 +11,7 @@ from muster_hub.propagation.replica import Replica, ReplicaKey
 from muster_hub.rollout.news import policy_news
 from muster_hub.rollout.progress import advance
 from muster_hub.rollout.scenes import scene_of, standings_of
-from muster_hub.status.root import root_status
+from muster_hub.status.root import RollUp
 
 OK, BAD = "Compliant", "NonCompliant"
 
@@ -83,6 +83,7 @@ class Hub:
             revision, generation = self._replica_on(name).revision, replica["metadata"]["generation"]
             replica["status"] = {"revision": revision, "observedGeneration": generation, "compliant": verdict}
             self.reports[name] = Replica.read(replica)
+            self.roll_up.touch(name)
         self.settle()
 
     def wait(self, seconds):
@@ -98,6 +99,7 @@ class Hub:
     def restart(self):
         self.objects = {key: type(obj).read(obj.dump()) for key, obj in self.objects.items()}
         self.fleet, self.outcomes, self.standings = Fleet(self.objects.values(), now=self.now), {}, {}
+        self.roll_up = RollUp()
         self.settle()  # The roll-up may run before any replica has been visited.
         self._visit(ReplicaKey(P, name) for name in self.fleet.members)
         self.settle()
@@ -117,7 +119,11 @@ class Hub:
             replicated = self.replicas.keys() & (self.rollout.pins if self.rollout else ())
             scene = scene_of(policy, self.fleet, replicated=replicated, standings=self.standings, obstacle=obstacle)
             rollout, self.recheck_at = advance(self.rollout, scene, self.now)
-        status = root_status(policy, self.fleet, self._replica_on, self.outcomes, now=self.now, rollout=rollout)
+        status, afresh = (
+            roll_up.status(policy, self.fleet, self._replica_on, self.outcomes, now=self.now, rollout=rollout)
+            for roll_up in (self.roll_up, RollUp())
+        )
+        assert status == afresh, "the roll-up missed a change"
         if status == policy.status:
             return False
         self.writes += 1
@@ -159,6 +165,7 @@ class Hub:
             name, wanted = key.cluster, self.fleet.wanted(key)
             actual = self._replica_on(name)
             self.outcomes.pop(name, None)
+            self.roll_up.touch(name)
             if wanted:
                 self.outcomes[name] = Delivered(wanted.revision, wanted.revision)
             if wanted and not (actual and actual.holds(wanted)):

@@ -9,7 +9,7 @@ from muster_common.api.cluster import LAST_SEEN
 from muster_hub.propagation.outcome import Delivered, RemovalHeld, Undelivered
 from muster_hub.propagation.replica import Replica, ReplicaKey
 from muster_hub.status.policy_set import set_status
-from muster_hub.status.root import blind_status, root_status
+from muster_hub.status.root import RollUp, blind_status
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 AB = decided("ab", "ab")
@@ -23,6 +23,8 @@ def rolled_up(policy, objects, reports, *, outcomes=None, now=NOW, heard="never"
     wanted = {name: content for name in fleet.members if (content := fleet.wanted(ReplicaKey(policy.key, name)))}
 
     def replica_on(name):
+        if name not in wanted:
+            return None
         stored = wanted[name].addressed_to(ReplicaKey(policy.key, name))
         stored["metadata"] |= {"uid": "u", "generation": 2}
         if report := reports.get(name):
@@ -31,7 +33,7 @@ def rolled_up(policy, objects, reports, *, outcomes=None, now=NOW, heard="never"
         return Replica.read(stored)
 
     delivered = {name: Delivered(content.revision, content.revision) for name, content in wanted.items()}
-    return root_status(
+    return RollUp().status(
         policy, fleet, replica_on, delivered if outcomes is None else outcomes, now=now, last_seen=lambda _: heard
     )
 

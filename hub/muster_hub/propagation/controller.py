@@ -97,7 +97,7 @@ class Propagator:
             self.pruning.move(replica.cluster, *([replica.root] if _prunes(found) else [] for found in (old, new)))
             if not (isinstance(old, Replica) and isinstance(new, Replica) and old.same_content(new)):
                 self._queue.add(replica)
-            self.on_touched(Touched(roots={replica.root}))
+            self.on_touched(Touched({replica}, {replica.root}))
 
     def _revisit_cluster(self, cluster: str) -> None:
         for key in {*self.fleet.replicas_on(cluster), *map(ReplicaKey.of, self._replicas_by_cluster[cluster])}:
@@ -188,7 +188,7 @@ class Propagator:
         elif not outcomes:
             del self._outcomes[key.root]
         if outcome != previous:
-            self.on_touched(Touched(roots={key.root}))
+            self.on_touched(Touched({key}, {key.root}))
 
 
 def _prunes(found: Policy | Replica | None) -> bool:

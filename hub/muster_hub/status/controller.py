@@ -18,16 +18,17 @@ from muster_hub.propagation.fleet import Touched
 from muster_hub.propagation.replica import Replica, ReplicaKey
 from muster_hub.rollout.news import News, policy_news, set_news
 from muster_hub.rollout.steering import Steering
+from muster_hub.status.pacing import Pacing
 from muster_hub.status.policy_set import blind_set_status, set_status
-from muster_hub.status.root import blind_status, root_status, unreadable_status
+from muster_hub.status.root import RollUp, blind_status, unreadable_status
 
 # A watch that drops and comes straight back is not worth a write to every policy.
 _BLIND_AFTER = timedelta(seconds=5)
 
 
-def _coalescing_delay(clusters: int) -> float:
-    """A roll-up costs in proportion to its clusters, so a large one waits longer and its cost per report stays flat."""
-    return 0.05 + clusters / 2000
+def _coalescing_delay(clusters: int, per_second: int) -> float:
+    """A pass costs more with more clusters, so a large one waits longer and its cost for each report stays flat."""
+    return 0.05 + clusters / per_second
 
 
 class StatusController:
@@ -38,6 +39,8 @@ class StatusController:
         self._last_seen = last_seen
         self._fleet = propagator.fleet
         self._steering = Steering(client, caches, propagator)
+        self._roll_ups: dict[Key, RollUp] = {}
+        self._pacing = Pacing()
         self._roots: WorkQueue[Key] = WorkQueue("root status", self._reconcile_root, workers=4)
         self._sets: WorkQueue[Key] = WorkQueue("set status", self._reconcile_set, workers=2)
         self._health: WorkQueue[None] = WorkQueue("input health", self._reconcile_health, workers=1)
@@ -54,11 +57,14 @@ class StatusController:
         await run_all(self._roots, self._sets, self._health, *gauges)
 
     def _touched(self, touched: Touched) -> None:
+        for root, cluster in touched.replicas:
+            if roll_up := self._roll_ups.get(root):
+                roll_up.touch(cluster)
         for root in touched.roots:
-            self._roots.add(root, delay=_coalescing_delay(len(self._propagator.outcomes(root))))
+            self._roots.add(root, delay=_coalescing_delay(len(self._propagator.outcomes(root)), 5000))
         for key in touched.sets:
             summary = (found := self._fleet.sets.get(key)) and found.status.summary
-            self._sets.add(key, delay=_coalescing_delay(summary.clusters if summary else 0))
+            self._sets.add(key, delay=_coalescing_delay(summary.clusters if summary else 0, 2000))
 
     def _policy_changed(self, key: Key, old: Policy | Replica | None, new: Policy | Replica | None) -> None:
         if isinstance(new, Policy):  # Its status may have been edited by someone else.
@@ -84,10 +90,10 @@ class StatusController:
             patch = {"status": unreadable_status(self._caches.policies.unreadable[key])}
             await self._client.patch(Policy.resource, key, patch, subresource="status")
         if root is None:
-            self._steering.forget(key)
+            self._forget(key)
             return None
         if doubt := self._blind or (self._can_see() and self._caches.doubt_about_root(key)):
-            self._steering.forget(key)  # Time in which we could not see counts against no cluster.
+            self._forget(key)  # Time in which we could not see counts against no cluster.
             await self._write(root, blind_status(root, doubt, now=clock.now()))
             return None
         unstored = await self._steering.store_revisions(root) if self._can_see() else None
@@ -106,7 +112,7 @@ class StatusController:
         if self._fleet.roots.get(root.key) is not root:
             return None
         with metrics.ROOT_DURATION.time():
-            status = root_status(
+            status = self._roll_ups.setdefault(root.key, RollUp()).status(
                 root,
                 self._fleet,
                 replica_on,
@@ -116,9 +122,15 @@ class StatusController:
                 rollout=rollout,
                 brake=braking.brake,
             )
-        await self._write(root, status)
-        await self._steering.drop_unused_revisions(root.key)
-        return min(filter(None, (step and step.recheck_at, braking.recheck_at)), default=None)
+        if not (due := self._pacing.wait_until(root.key, root.status, status, now)):
+            await self._write(root, status)
+            await self._steering.drop_unused_revisions(root.key)
+        return min(filter(None, (due, step and step.recheck_at, braking.recheck_at)), default=None)
+
+    def _forget(self, key: Key) -> None:
+        self._steering.forget(key)
+        self._pacing.forget(key)
+        self._roll_ups.pop(key, None)
 
     async def _write(self, root: Policy, status: PolicyStatus) -> None:
         if status == root.status:

@@ -8,6 +8,14 @@ from datetime import datetime
 from muster_common.api.base import Condition, stamp
 from muster_common.api.cluster import NEVER_SEEN
 from muster_common.api.policy import (
+    DELIVERING,
+    EXCLUDED,
+    INPUTS_UNAVAILABLE,
+    NOT_DELIVERED,
+    PLACEMENT_UNDECIDED,
+    PROPAGATED,
+    REMOVAL_HELD,
+    ROLLOUT_INCOMPLETE,
     ClusterCompliance,
     Compliance,
     ExcludedCluster,
@@ -23,10 +31,8 @@ from muster_hub.propagation.outcome import Outcome, RemovalHeld
 from muster_hub.propagation.replica import Replica
 from muster_hub.propagation.routes import PlacementKey
 from muster_hub.rollout.news import AWAITING_APPROVAL, ROLLED_OUT, hold_message, rollout_condition
-from muster_hub.status.entries import DELIVERING, EXCLUDED, NOT_DELIVERED, entry_of
+from muster_hub.status.entries import entry_of
 from muster_hub.status.summary import overall, summarise, unconfirmed, unknown_because
-
-__all__ = ["EXCLUDED", "RollUp", "blind_status", "placement_fields", "unreadable_status"]
 
 # Every entry has its reason. With a message each as well, a large fleet would outgrow etcd's limit for an object.
 _MOST_MESSAGES = 200
@@ -130,25 +136,25 @@ class RollUp:
 
     def _propagated(self, root: Key, fleet: Fleet, brake: Brake | None) -> Condition:
         def failed(reason: str, message: str) -> Condition:
-            return Condition(type="Propagated", status="False", reason=reason, message=message)
+            return Condition(type=PROPAGATED, status="False", reason=reason, message=message)
 
         if brake and brake.held:
             return failed(AWAITING_APPROVAL, hold_message(root, brake))
         if held := self._held:
-            return failed("RemovalHeld", f"Not removed from {some_of(held)}: {held[min(held)]}")
+            return failed(REMOVAL_HELD, f"Not removed from {some_of(held)}: {held[min(held)]}")
         if undelivered := self._by_reason[NOT_DELIVERED]:
             why = self._messages.get(min(undelivered), "")
             return failed(NOT_DELIVERED, f"Not delivered to {some_of(undelivered)}: {why}")
         for route in fleet.routes(root):
             if question := fleet.open_question(route):
-                return failed("PlacementUndecided", f"Its clusters are not all known: {question}.")
+                return failed(PLACEMENT_UNDECIDED, f"Its clusters are not all known: {question}.")
         if self._by_reason[DELIVERING]:
             return failed(DELIVERING, "The replicas are being written.")
         staging = fleet.revisions.staging.get(root)
         if staging and staging.current != staging.last_good:
-            return failed("RolloutIncomplete", f"This revision is not rolled out yet; see the {ROLLED_OUT} condition.")
+            return failed(ROLLOUT_INCOMPLETE, f"This revision is not rolled out yet; see the {ROLLED_OUT} condition.")
         placed = count_of(sum(map(len, self._by_state.values())), "cluster")
-        return Condition(type="Propagated", status="True", reason="Propagated", message=f"Up to date for {placed}.")
+        return Condition(type=PROPAGATED, status="True", reason=PROPAGATED, message=f"Up to date for {placed}.")
 
 
 def blind_status(root: Policy, problem: str, *, now: datetime) -> PolicyStatus:
@@ -157,12 +163,12 @@ def blind_status(root: Policy, problem: str, *, now: datetime) -> PolicyStatus:
     message = f"The hub removes nothing until this clears: {problem}"
     conditions = [
         *(c for c in root.status.conditions if c.type == "Compliant" and stands),
-        *([] if stands else [unknown_because("InputsUnavailable", message)]),
-        Condition(type="Propagated", status="False", reason="InputsUnavailable", message=message),
+        *([] if stands else [unknown_because(INPUTS_UNAVAILABLE, message)]),
+        Condition(type=PROPAGATED, status="False", reason=INPUTS_UNAVAILABLE, message=message),
         *(c for c in root.status.conditions if c.type == ROLLED_OUT),
     ]
     conditions = stamp(conditions, root.status.conditions, generation=root.metadata.generation, now=now)
-    doubted = {"compliant": "Unknown", "reason": "InputsUnavailable"}
+    doubted = {"compliant": "Unknown", "reason": INPUTS_UNAVAILABLE}
     return root.status.model_copy(
         update={
             "compliant": "NonCompliant" if stands else None,
@@ -175,7 +181,7 @@ def blind_status(root: Policy, problem: str, *, now: datetime) -> PolicyStatus:
 
 def unreadable_status(fault: str) -> Object:
     """A merge patch, for a root of which we know nothing else. It has no time, so that repeating it changes nothing."""
-    condition = unknown_because("InputsUnavailable", f"The hub cannot read this Policy: {fault}")
+    condition = unknown_because(INPUTS_UNAVAILABLE, f"The hub cannot read this Policy: {fault}")
     return {"compliant": None, "summary": None, "status": None, "conditions": [condition.dump_compact()]}
 
 

@@ -1,0 +1,49 @@
+from datetime import timedelta
+
+import pytest
+
+from hub.tests.fleets import NOW, P
+from muster_common.api.policy import ClusterCompliance, PolicyStatus
+from muster_common.api.rollout import Brake, Rollout
+from muster_common.objects import Key
+from muster_hub.status.pacing import Pacing
+
+ROLLOUT = Rollout(revision="r", phase="Progressing", message="waiting for a")
+
+
+def status(size=1000, first="a", **fields):
+    entries = [ClusterCompliance(clustername=first), *[ClusterCompliance(clustername="b")] * (size - 1)]
+    return PolicyStatus(status=entries, **{"rollout": ROLLOUT} | fields)
+
+
+def wait(pacing, key, old, new, after=0):
+    due = pacing.wait_until(key, old, new, NOW + timedelta(seconds=after))
+    return due and (due - NOW).total_seconds()
+
+
+CASES = {  # the next status, the seconds since the last write, and how long after that it is due
+    "no change, no timer": (status(), 0, None),
+    "a detail waits": (status(first="c"), 0, 2),
+    "so does a rollout's wording": (status(rollout=ROLLOUT.model_copy(update={"message": "waiting for b"})), 0, 2),
+    "a verdict waits less": (status(compliant="NonCompliant"), 0, 0.5),
+    "as does an edit": (status(observed_generation=2), 0, 0.5),
+    "a wave": (status(rollout=ROLLOUT.model_copy(update={"updated": ["a"]})), 0, 0.5),
+    "a hold": (status(brake=Brake(held=["a"])), 0, 0.5),
+    "after a quiet spell nothing waits": (status(first="c"), 2, None),
+    "nor after the clock was set back": (status(first="c"), -3600, None),
+}
+
+
+@pytest.mark.parametrize(("new", "after", "due"), CASES.values(), ids=list(CASES))
+def test_when_a_write_is_due(new, after, due):
+    pacing = Pacing()
+    assert wait(pacing, P, PolicyStatus(), status()) is None
+    assert wait(pacing, P, status(), new, after) == due
+
+
+def test_busy_roots_share_the_rate_and_a_small_one_hardly_waits():
+    pacing, keys = Pacing(), [Key("team", str(number)) for number in range(20)]
+    for key in (*keys, P):
+        wait(pacing, key, PolicyStatus(), status())
+    assert [wait(pacing, key, status(), status(first="c")) for key in keys] == [*range(2, 31, 2), *[30] * 5]
+    assert wait(pacing, P, status(1), status(1, first="c")) == 0.042
