@@ -13,6 +13,10 @@ test: $(READY)
 bench: $(READY)
 	$(BIN)/python -m bench $(ONLY) $(if $(SUITES),--suites '$(SUITES)') $(ARGS)
 
+soak: $(READY)
+	MUSTER_SOAK_RUNS=$(or $(RUNS),20) MUSTER_SOAK_SEED=$(SEED) MUSTER_SOAK_STEPS=$(STEPS) \
+		$(BIN)/pytest e2e/test_chaos.py --verbose $(ARGS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
