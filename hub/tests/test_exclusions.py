@@ -115,3 +115,14 @@ def test_inform_does_not_wait_for_a_wave_nor_bring_one_forward():
     hub.put(waivers(("c", INFORM)))
     assert (hub.running()["c"], hub.replicas["c"]["spec"]["remediationAction"]) == (1, "inform")
     assert [entry.inform_only for entry in hub.root.status.status] == [False, False, True]
+
+
+@pytest.mark.parametrize("spelling", ["informonly", "InformOnly"])
+def test_an_informonly_template_is_no_hazard_in_an_enforced_policy(spelling):
+    def enforced(action):
+        template = PRUNING | {"spec": PRUNING["spec"] | {"remediationAction": action}}
+        return {"remediationAction": "enforce", "policy-templates": [{"objectDefinition": template}]}
+
+    assert not hazards.starts_enforcing({}, enforced(spelling))
+    assert not hazards.prunes(enforced(spelling), {})
+    assert hazards.starts_enforcing(enforced(spelling), enforced("inform"))

@@ -31,7 +31,8 @@ def _templates(spec: Object) -> Iterator[tuple[str, Object]]:
 
 def _enforcing(spec: Object) -> dict[str, Object]:
     def action(own: Object) -> str:
-        return str(spec.get("remediationAction") or own.get("remediationAction")).lower()
+        written = str(own.get("remediationAction")).lower()
+        return "inform" if written == "informonly" else str(spec.get("remediationAction") or written).lower()
 
     return {name: own for name, own in _templates(spec) if action(own) == "enforce"}
 
