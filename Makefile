@@ -7,8 +7,10 @@ READY := .venv/.ready
 demo: $(READY)
 	$(BIN)/muster demo
 
+# The tests start hundreds of processes, which would each compile the source where Python may not write bytecode.
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/python -m compileall -q common/muster_common hub/muster_hub agent/muster_agent cli/muster_cli
+	$(BIN)/pytest --numprocesses 3 $(ARGS)
 
 bench: $(READY)
 	$(BIN)/python -m bench $(ONLY) $(if $(SUITES),--suites '$(SUITES)') $(ARGS)

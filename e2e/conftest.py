@@ -6,12 +6,19 @@ from pathlib import Path
 
 import pytest
 
-from e2e.harness import MUSTER, Cluster, run, unique
+from e2e.harness import Cluster, run_muster, unique
 from e2e.harness.configuration import Applied
 from e2e.harness.manifests import global_binding
 from muster_cli.sandbox import Sandbox, binaries
 
 _SANDBOX = pytest.StashKey[Sandbox]()
+# Chosen so that the files before it take about as long as the rest.
+_SECOND_LANE_STARTS_AT = "test_guard.py"
+# Spares the CPU of the Go programs that tests start: several control planes share two cores.
+_GO_SETTINGS = {"GOGC": "400", "GOMEMLIMIT": "600MiB", "GOMAXPROCS": "1"}
+# Progress notices are most of what an idle control plane does. Only a watch without a resourceVersion, or a list at
+# one, needs them often, and Muster sends neither.
+_QUIET_ETCD = {"--experimental-watch-progress-notify-interval": "30s"}
 
 
 def _given(name):
@@ -22,6 +29,24 @@ def _given(name):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "sandbox: kills, proxies or starts processes, so given clusters cannot run it")
+    for name, value in _GO_SETTINGS.items():
+        os.environ.setdefault(name, value)
+
+
+def _lane(item):
+    """Which worker's shared sandbox a test runs on, if it needs one. Fixed, so that every run has the same order."""
+    own_sandbox = hasattr(item.module, "sandbox")
+    if own_sandbox or not {"sandbox", "kubeconfigs"} & set(item.fixturenames):
+        return None
+    only_one = _given("hub") or os.environ.get("MUSTER_E2E_SANDBOX")
+    return "lane1" if only_one or item.path.name < _SECOND_LANE_STARTS_AT else "lane2"
+
+
+def _share_among_workers(items):
+    """Two workers take a lane each. The other files go to whoever is free, with the short unit tests last."""
+    items.sort(key=lambda item: (not _lane(item), item.path.parent != Path(__file__).parent))
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(_lane(item) or item.path.stem))
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -29,6 +54,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if "sandbox" in item.fixturenames:
             item.add_marker("sandbox")
+    if hasattr(config, "workerinput"):
+        _share_among_workers(items)
     if _given("hub"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sandbox")])
         items[:] = [item for item in items if not item.get_closest_marker("sandbox")]
@@ -52,7 +79,7 @@ def sandbox(pytestconfig, tmp_path_factory):
             pytest.fail(f"No sandbox runs in MUSTER_E2E_SANDBOX. Run `muster sandbox up --dir {directory}`.")
         yield running
         return
-    fresh = pytestconfig.stash[_SANDBOX] = Sandbox(tmp_path_factory.mktemp("sandbox"))
+    fresh = pytestconfig.stash[_SANDBOX] = Sandbox(tmp_path_factory.mktemp("sandbox"), etcd_flags=_QUIET_ETCD)
     try:
         fresh.up(clusters=2)
         yield fresh
@@ -125,10 +152,10 @@ def new_policy(cluster1, namespace):
 def muster(hub):
     """Run the CLI against the hub: `muster("status", "-n", namespace, exits=2).stdout`."""
 
-    def run_muster(*args, env=None, **options):
-        return run(*MUSTER, *args, env={"KUBECONFIG": str(hub.kubeconfig), **(env or {})}, **options)
+    def run_on_hub(*args, env=None, **options):
+        return run_muster(*args, env={"KUBECONFIG": str(hub.kubeconfig), **(env or {})}, **options)
 
-    return run_muster
+    return run_on_hub
 
 
 @pytest.hookimpl(wrapper=True)

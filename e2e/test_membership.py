@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from e2e.harness import MUSTER, Cluster, config_map, config_policy, eventually, place, policy, run
+from e2e.harness import Cluster, config_map, config_policy, eventually, place, policy, run_muster
 from muster_cli.sandbox import Sandbox
 
 GROUP = "policy.open-cluster-management.io"
@@ -34,7 +34,7 @@ def managed(sandbox):
 
 
 def muster(cluster, line, exits=0):
-    return run(*MUSTER, *shlex.split(line.removeprefix("muster ")), "--kubeconfig", cluster.kubeconfig, exits=exits)
+    return run_muster(*shlex.split(line.removeprefix("muster ")), "--kubeconfig", cluster.kubeconfig, exits=exits)
 
 
 def settings_policy():

@@ -1,5 +1,6 @@
 """The entry point: finds the command, and turns errors into one line and exit code 1."""
 
+import gc
 import sys
 from importlib import import_module
 from importlib.metadata import version
@@ -45,7 +46,14 @@ class LazyGroup(TyperGroup):
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
             return None
-        command = typer.main.get_command(import_module(f"muster_cli.commands.{cmd_name}").app)
+        # What imports create lives as long as the process, so the collector need not search it, now or at exit.
+        gc.disable()
+        try:
+            module = import_module(f"muster_cli.commands.{cmd_name}")
+            gc.freeze()
+        finally:
+            gc.enable()
+        command = typer.main.get_command(module.app)
         command.name = cmd_name
         return command
 

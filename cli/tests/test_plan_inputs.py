@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from e2e.harness import MUSTER, config_map, config_policy, policy, run
+from e2e.harness import config_map, config_policy, policy, run, run_muster
 from muster_cli.plan import inputs, revision
 from muster_cli.plan.run import states
 from muster_common.errors import MusterError
@@ -110,5 +110,5 @@ REFUSED = {
 @pytest.mark.parametrize(("args", "message"), REFUSED.values(), ids=list(REFUSED))
 def test_bad_input_is_one_line_and_exit_code_1(args, message):
     commit({"a.yaml": A, "values.yaml": "replicas: 3"})
-    [line] = run(*MUSTER, "plan", "--snapshot", "unread", *args, exits=1).stderr.splitlines()
+    [line] = run_muster("plan", "--snapshot", "unread", *args, exits=1).stderr.splitlines()
     assert message in line

@@ -3,6 +3,7 @@
 from e2e.harness.cluster import Cluster
 from e2e.harness.commands import MUSTER, run
 from e2e.harness.fleets import own_fleet
+from e2e.harness.forking import run_muster
 from e2e.harness.manifests import (
     binding,
     config_map,
@@ -38,6 +39,7 @@ __all__ = [
     "proxied",
     "replicas",
     "run",
+    "run_muster",
     "second_replica",
     "states",
     "unique",

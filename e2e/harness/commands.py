@@ -15,8 +15,13 @@ def run(*command, exits=None, input=None, env=None):
     result = subprocess.run(
         words, input=input or "", env={**os.environ, **(env or {})}, capture_output=True, text=True, check=False
     )
+    return checked(result, exits)
+
+
+def checked(result, exits):
+    __tracebackhide__ = True
     if exits is not None and result.returncode != exits:
         raise AssertionError(
-            f"`{shlex.join(words)}` exited with {result.returncode}, not {exits}:\n{result.stdout}{result.stderr}"
+            f"`{shlex.join(result.args)}` exited with {result.returncode}, not {exits}:\n{result.stdout}{result.stderr}"
         )
     return result

@@ -1,0 +1,41 @@
+"""Runs the CLI in a fork of a warm interpreter, as importing its libraries is most of what a command costs."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from e2e.harness.commands import checked
+from muster_cli.main import main
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload([__name__, "kubernetes.aio.config", "pytest"])
+
+
+def run_muster(*args, exits=None, input=None, env=None):
+    """As `run(*MUSTER, ...)`: a process of its own, with this one's directory and environment."""
+    __tracebackhide__ = True
+    words = ["muster", *map(str, args)]
+    with tempfile.TemporaryDirectory() as directory:
+        stdin, stdout, stderr = streams = [Path(directory, name) for name in ("stdin", "stdout", "stderr")]
+        stdin.write_text(input or "")
+        environment = {**os.environ, "TMPDIR": directory, **(env or {})}  # A fork does not run `atexit`'s clean-up.
+        process = _FORKS.Process(target=_become_muster, args=(words, environment, streams))
+        process.start()
+        try:
+            process.join()
+        finally:
+            process.kill()
+        result = subprocess.CompletedProcess(words, process.exitcode, stdout.read_text(), stderr.read_text())
+    return checked(result, exits)
+
+
+def _become_muster(words, environment, streams):
+    for descriptor, path in enumerate(streams):
+        os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), descriptor)
+    os.environ.clear()
+    os.environ.update(environment)
+    sys.argv, sys.stdin = words, os.fdopen(0)
+    main()
