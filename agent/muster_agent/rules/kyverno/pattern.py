@@ -1,7 +1,8 @@
 """Matching an object against a `validate.pattern`, or against a condition in a patch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from muster_agent.rules.kyverno.pattern_anchors import Anchor, holds_anchor, split_anchor
@@ -12,6 +13,7 @@ from muster_common.objects import Object
 
 _GATES = (Anchor.CONDITION, Anchor.EQUALITY, Anchor.NEGATION, Anchor.EXISTENCE)
 """The anchors that are settled before the rest of their map, in this order."""
+_SOUGHT = (Anchor.CONDITION, Anchor.EXISTENCE)
 _ANCHORS = frozenset({*_GATES, Anchor.GLOBAL})
 
 
@@ -32,71 +34,120 @@ class _Field(NamedTuple):
     pattern: Any
 
 
+@dataclass(frozen=True, slots=True)
+class _Map:
+    """A map of a pattern, with its fields in the order in which they are tried."""
+
+    gates: list[_Field]
+    rest: list[_Field]
+    has_wildcards: bool
+
+
+_PASS = Match("pass")
+
+
+class Pattern:
+    """Reads its anchors once, however many values it is matched with."""
+
+    def __init__(self, given: Any) -> None:
+        self._given = given
+
+    @cached_property
+    def _prepared(self) -> Any:
+        return _prepare(self._given)
+
+    def match(self, value: Any) -> Match:
+        """As in Kyverno, a mismatch is an `error` when the key of a `()` or `^()` anchor was sought and never found."""
+        walk = _Walk()
+        try:
+            miss = walk.value(self._prepared, value, "/")
+        except RecursionError:
+            raise MusterError("the pattern is nested too deeply; flatten it") from None
+        if miss is None:
+            return _PASS
+        if miss.reason == "skip":
+            return Match("skip", miss.path)
+        return Match("error" if miss.reason == "mismatch" and walk.sought - walk.found else "fail", miss.path)
+
+
 def match(pattern: Any, value: Any) -> Match:
-    """As in Kyverno, a mismatch is an `error` when the key of a `()` or `^()` anchor was sought and never found."""
-    walk = _Walk()
-    try:
-        miss = walk.value(pattern, value, "/")
-    except RecursionError:
-        raise MusterError("the pattern is nested too deeply; flatten it") from None
-    if miss is None:
-        return Match("pass")
-    if miss.reason == "skip":
-        return Match("skip", miss.path)
-    return Match("error" if miss.reason == "mismatch" and walk.sought - walk.found else "fail", miss.path)
+    return Pattern(pattern).match(value)
+
+
+def _prepare(pattern: Any) -> Any:
+    if isinstance(pattern, list):
+        return [_prepare(item) for item in pattern]
+    if not isinstance(pattern, dict):
+        return pattern
+    fields = [_Field(*split_anchor(key), pattern[key]) for key in sorted(pattern)]
+    gates = [entry for anchor in _GATES for entry in fields if entry.anchor is anchor]
+    rest = [entry for entry in fields if entry.anchor not in _GATES]
+    if len(rest) > 1:
+        # What may skip the map goes before what may fail it.
+        rest.sort(key=lambda entry: (entry.anchor is not Anchor.GLOBAL, not holds_anchor(entry.pattern, _ANCHORS)))
+    return _Map(
+        [_Field(anchor, name, _prepare(inner)) for anchor, name, inner in gates],
+        [_Field(anchor, name, _prepare(inner)) for anchor, name, inner in rest],
+        any(wildcards.has_wildcard(entry.name) for entry in fields),
+    )
 
 
 @dataclass(slots=True)
 class _Walk:
-    """Each method returns None for a match."""
+    """Each method returns None for a match. Among elements or gates, a skip counts only if none matched."""
 
-    sought: set[tuple[Anchor, str]] = field(default_factory=set)
-    found: set[tuple[Anchor, str]] = field(default_factory=set)
+    sought: set[tuple[Anchor | None, str]] = field(default_factory=set)
+    found: set[tuple[Anchor | None, str]] = field(default_factory=set)
 
     def value(self, pattern: Any, value: Any, path: str) -> _Miss | None:
-        if isinstance(pattern, dict):
+        if isinstance(pattern, _Map):
             return self._map(pattern, value, path) if isinstance(value, dict) else _Miss("mismatch", path)
         if isinstance(pattern, list):
             return self._list(pattern, value, path) if pattern and isinstance(value, list) else _Miss("mismatch", path)
-        elements = value if isinstance(value, list) and pattern != "*" else [value]
-        return None if all(scalar_matches(pattern, element) for element in elements) else _Miss("mismatch", path)
+        for element in value if isinstance(value, list) and pattern != "*" else (value,):
+            if not scalar_matches(pattern, element):
+                return _Miss("mismatch", path)
+        return None
 
     def _list(self, pattern: list[Any], elements: list[Any], path: str) -> _Miss | None:
-        if not isinstance(pattern[0], dict | list):
-            return self.value(pattern[0], elements, path)
-        if isinstance(pattern[0], dict):
+        if isinstance(pattern[0], _Map):
             pattern = [pattern[0]] * len(elements)
+        elif not isinstance(pattern[0], list):
+            return self.value(pattern[0], elements, path)
         elif len(elements) < len(pattern):
             return _Miss("mismatch", path)
-        return _combined(self.value(item, elements[index], f"{path}{index}/") for index, item in enumerate(pattern))
+        skip, matched = None, False
+        for index, item in enumerate(pattern):
+            miss = self.value(item, elements[index], f"{path}{index}/")
+            if miss and miss.reason != "skip":
+                return miss
+            skip, matched = skip or miss, matched or miss is None
+        return None if matched else skip
 
-    def _map(self, pattern: Object, obj: Object, path: str) -> _Miss | None:
-        fields = [_Field(*split_anchor(key), pattern[key]) for key in sorted(pattern)]
-        if path.endswith(("/metadata/labels/", "/metadata/annotations/")):
-            fields = [expanded for entry in fields for expanded in _with_real_keys(entry, obj)]
-        for anchor, name, _ in fields:
-            if anchor is Anchor.CONDITION or anchor is Anchor.EXISTENCE:
+    def _map(self, pattern: _Map, obj: Object, path: str) -> _Miss | None:
+        gates, rest = pattern.gates, pattern.rest
+        if pattern.has_wildcards and path.endswith(("/metadata/labels/", "/metadata/annotations/")):
+            gates, rest = ([real for entry in part for real in _with_real_keys(entry, obj)] for part in (gates, rest))
+        if gates and (miss := self._gates(gates, obj, path)):
+            return miss
+        for entry in rest:
+            if miss := self._field(entry, obj, path):
+                return miss
+        return None
+
+    def _gates(self, gates: list[_Field], obj: Object, path: str) -> _Miss | None:
+        for anchor, name, _ in gates:
+            if anchor in _SOUGHT:
                 self.sought.add((anchor, name))
                 if name in obj:
                     self.found.add((anchor, name))
-
-        gates = [entry for entry in fields if entry.anchor in _GATES]
-        if gates and (miss := self._gates(gates, obj, path)):
-            return miss
-        rest = [entry for entry in fields if entry.anchor not in _GATES]
-        if len(rest) > 1:
-            # What may skip the map goes before what may fail it.
-            rest.sort(key=lambda entry: (entry.anchor is not Anchor.GLOBAL, not holds_anchor(entry.pattern, _ANCHORS)))
-        return next(filter(None, (self._field(entry, obj, path) for entry in rest)), None)
-
-    def _gates(self, gates: list[_Field], obj: Object, path: str) -> _Miss | None:
-        misses = []
-        for entry in sorted(gates, key=lambda entry: _GATES.index(entry.anchor)):
+        skip, matched = None, False
+        for entry in gates:
             miss = self._field(entry, obj, path)
             if miss and (miss.reason != "skip" or entry.anchor is Anchor.CONDITION):
                 return miss
-            misses.append(miss)
-        return _combined(misses)
+            skip, matched = skip or miss, matched or miss is None
+        return None if matched else skip
 
     def _field(self, entry: _Field, obj: Object, parent: str) -> _Miss | None:
         anchor, name, pattern = entry
@@ -120,19 +171,9 @@ class _Walk:
         )
 
 
-def _combined(misses: Iterable[_Miss | None]) -> _Miss | None:
-    """The first mismatch. A skip counts only if nothing matched."""
-    skip, matched = None, False
-    for miss in misses:
-        if miss and miss.reason != "skip":
-            return miss
-        skip, matched = skip or miss, matched or miss is None
-    return None if matched else skip
-
-
 def _with_real_keys(entry: _Field, obj: Object) -> Iterator[_Field]:
     """Kyverno lets a wildcard stand for one of the keys, at random. We take the strictest choice, so no key hides."""
     names = sorted(key for key in obj if wildcards.matches(entry.name, key))
     if entry.anchor in (Anchor.CONDITION, Anchor.GLOBAL):
-        names = [name for name in names if match(entry.pattern, obj[name]).outcome == "pass"][:1] or names[:1]
+        names = [name for name in names if _Walk().value(entry.pattern, obj[name], "/") is None][:1] or names[:1]
     return (entry._replace(name=name) for name in names or [entry.name])
