@@ -23,6 +23,7 @@ from muster_common.objects import (
     Object,
 )
 from muster_common.service import run_all
+from muster_hub.damping import Damper
 from muster_hub.propagation.replica import Replica, is_replica
 from muster_hub.registration.approval import Filed
 from muster_hub.registration.grants import Account, Grant
@@ -55,6 +56,8 @@ class Caches:
         self.rules = follow(PlacementRule)
         self.scores = follow(AddOnPlacementScore)
         self.clusters = follow(ManagedCluster)
+        self.flapping = Damper()  # By cluster name. It hears of each change before the controllers do.
+        self.clusters.on_change(lambda key, *_: self.flapping.note(key.name))
         self.cluster_sets = follow(ManagedClusterSet)
         self.set_bindings = follow(ManagedClusterSetBinding)
         self.cluster_namespaces = Informer(

@@ -91,7 +91,7 @@ class PlacementController:
         if self._shortlists[key].update(
             cluster, self._caches.clusters.get(Key("", cluster)), self._caches.scores.items
         ):
-            self._queue.add(key, delay=_SETTLE)
+            self._queue.add(key, delay=_SETTLE + self._caches.flapping.delay(cluster))
 
     def _set_changed(self, cluster_set: Key, old: Any, new: Any) -> None:
         for binding in self._bindings_of[cluster_set.name]:

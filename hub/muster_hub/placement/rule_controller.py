@@ -17,6 +17,7 @@ class RuleController:
         self._client = client
         self._rules = caches.rules
         self._clusters = caches.clusters
+        self._flapping = caches.flapping
         self._queue = WorkQueue("placement-rule", self._reconcile, workers=2, lane_of=lambda key: key.namespace)
         self._shortlists: dict[Key, RuleShortlist] = {}
         self._rules.on_change(self._rule_changed)
@@ -37,7 +38,7 @@ class RuleController:
     def _cluster_changed(self, cluster: Key, _: ManagedCluster | None, new: ManagedCluster | None) -> None:
         for key, shortlist in self._shortlists.items():
             if shortlist.update(cluster.name, new):
-                self._queue.add(key, delay=0.05)
+                self._queue.add(key, delay=0.05 + self._flapping.delay(cluster.name))
 
     def _health_changed(self) -> None:
         for key in self._rules.items:

@@ -28,9 +28,10 @@ class RegistrationController:
         self._access = Access(client, caches)
         self._writer = ClusterWriter(client, caches.clusters)
         self._queue: WorkQueue[str] = WorkQueue("registration", self._reconcile, workers=8)
-        followed: list[Informer[Any]] = [caches.clusters, caches.cluster_namespaces, caches.accounts]
+        followed: list[Informer[Any]] = [caches.cluster_namespaces, caches.accounts]
         for informer in (*followed, *caches.grants.values()):
             informer.on_change(lambda key, *_: self._queue.add(cluster_of(key)))
+        caches.clusters.on_change(lambda key, *_: self._queue.add(key.name, delay=caches.flapping.delay(key.name)))
         caches.leases.on_change(lambda key, _, new: self._queue.add(key.namespace) if new is None else None)
         caches.requests.on_change(lambda _, old, new: self._queue.add(new.cluster) if new else None)
 

@@ -63,7 +63,8 @@ class LivenessMonitor:
             self._watched_since.pop(key.name, None)
         if new:
             # An agent that claims to be available without renewing must not make us write as fast as it does.
-            self._queue.add(key.name, delay=1 if old and old.last_seen and new.last_seen else 0)
+            is_silent = old and old.last_seen and new.last_seen
+            self._queue.add(key.name, delay=1 if is_silent else self._caches.flapping.delay(key.name))
 
     async def _reconcile(self, name: str) -> datetime | None:
         if self._caches.leases.problem or self._caches.clusters.problem:

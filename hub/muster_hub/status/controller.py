@@ -13,6 +13,7 @@ from muster_common.objects import Key
 from muster_common.service import run_all
 from muster_hub import metrics
 from muster_hub.caches import Caches
+from muster_hub.damping import Damper
 from muster_hub.propagation.controller import Propagator
 from muster_hub.propagation.fleet import Touched
 from muster_hub.propagation.replica import Replica, ReplicaKey
@@ -44,6 +45,7 @@ class StatusController:
         self._roots: WorkQueue[Key] = WorkQueue("root status", self._reconcile_root, workers=4)
         self._sets: WorkQueue[Key] = WorkQueue("set status", self._reconcile_set, workers=2)
         self._health: WorkQueue[None] = WorkQueue("input health", self._reconcile_health, workers=1)
+        self._written = Damper()
         self._blind: str | None = None
         self._failing_since: datetime | None = None
         propagator.on_touched = self._touched
@@ -61,7 +63,8 @@ class StatusController:
             if roll_up := self._roll_ups.get(root):
                 roll_up.touch(cluster)
         for root in touched.roots:
-            self._roots.add(root, delay=_coalescing_delay(len(self._propagator.outcomes(root)), 5000))
+            delay = _coalescing_delay(len(self._propagator.outcomes(root)), 5000)
+            self._roots.add(root, delay=max(delay, self._written.delay(root)))
         for key in touched.sets:
             summary = (found := self._fleet.sets.get(key)) and found.status.summary
             self._sets.add(key, delay=_coalescing_delay(summary.clusters if summary else 0, 2000))
@@ -135,6 +138,7 @@ class StatusController:
     async def _write(self, root: Policy, status: PolicyStatus) -> None:
         if status == root.status:
             return
+        self._written.note(root.key)
         # A wave or a removal must not start from a Policy that has since been paused or edited.
         decides = any(found.rollout or found.brake for found in (root.status, status))
         version = root.metadata.resource_version if decides else ""
