@@ -1,4 +1,4 @@
-"""Engines that keep the contract in docs/agent.md: Muster's own, and any whose CRD is labelled as a template."""
+"""Engines that keep the contract in docs/own-controller.md: Muster's own, and any with a labelled CRD."""
 
 from collections.abc import Sequence
 
