@@ -48,6 +48,7 @@ class Client:
     def __init__(self, transport: Transport, manager: str) -> None:
         self.transport = transport
         self.manager = manager
+        self.page_size = _PAGE_SIZE
         self._served: dict[str, dict[str, Resource]] = {}
 
     @property
@@ -100,7 +101,7 @@ class Client:
         metadata_only: bool = False,
     ) -> AsyncIterator[Object]:
         """One consistent list in pieces, so that a caller need not hold all of it."""
-        params = _filters(labels, fields) | {"limit": str(_PAGE_SIZE)}
+        params = _filters(labels, fields) | {"limit": str(self.page_size)}
         headers = _accept("PartialObjectMetadataList", metadata_only)
         while True:
             page = await self.transport.json("GET", _path(resource, namespace), params=params, headers=headers)
