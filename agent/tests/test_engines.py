@@ -104,6 +104,7 @@ def test_a_message_is_withheld_if_its_policy_looks_a_secret_up(lookup, shown):
 
 
 SIGNATURES = {
+    "an engine that names itself": ("Compliant; Ours: fine", "Ours", "", "Compliant; [Ours] fine"),
     "after the verdict": ("Compliant; fine", "E", "", "Compliant; [E] fine"),
     "and after template-error": ("NonCompliant; template-error; x", "E", "", "NonCompliant; template-error; [E] x"),
     "once": ("Compliant; [E] fine", "E", "", "Compliant; [E] fine"),

@@ -70,7 +70,8 @@ def signed(message: str, engine: str, note: str = "") -> str:
     """Put the engine's name and the note after the verdict, where cutting a long message cannot lose them."""
     details = _VERDICT.sub("", message, count=1)
     signature = f"[{engine}] " if engine else ""
-    return f"{message.removesuffix(details)}{signature}{note and f'{note}; '}{details.removeprefix(signature)}"
+    unsigned = details.removeprefix(signature).removeprefix(engine and f"{engine}: ")
+    return f"{message.removesuffix(details)}{signature}{note and f'{note}; '}{unsigned}"
 
 
 def judge(obj: Object, reports: Sequence[Report]) -> Finding:

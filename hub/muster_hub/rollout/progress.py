@@ -161,7 +161,7 @@ def _next_wave(rollout: Rollout, scene: Scene, stages: Sequence[Stage], updated:
         return _with(rollout, phase="Blocked", message=message)
     past_canaries = any(not stage.mandatory and not updated.isdisjoint(stage.clusters) for stage in stages)
     if not past_canaries and (group := missing_canary(scene.strategy, scene.groups)):
-        fix = "check its name against the Placement's decisionGroups"
+        fix = "label a cluster into it, or check its name against the Placement's decisionGroups"
         message = f"No wave can start: the mandatory decision group {group} has no cluster; {fix}."
         return _with(rollout, phase="Blocked", message=message)
     wave = next(waves_left(stages, updated), None)
