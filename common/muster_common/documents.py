@@ -24,6 +24,7 @@ _OLD_WORDS = {"y": True, "yes": True, "on": True, "n": False, "no": False, "off"
 _OLD_BOOLEANS = {form: value for word, value in _OLD_WORDS.items() for form in (word, word.title(), word.upper())}
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[oO]?[0-7]{1,22}|0|[1-9][0-9]{0,19})")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_FIXES = {"cannot start any token": "indent with spaces, and remove any ``` lines", "nesting depth": "flatten it"}
 
 
 class DocumentError(MusterError):
@@ -77,9 +78,21 @@ def plain_scalar(text: str, *, yaml_1_1: bool = True) -> Any:
     return float(digits) if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)) else text
 
 
+def lookalike_fault(obj: Object) -> str | None:
+    """A kind in full-width letters reads as the real one to people, and as some other tool's to us."""
+    for name in ("apiVersion", "kind"):
+        if odd := re.search(r"[^\x00-\x7f]", str(obj.get(name))):
+            return f"{name} has the character U+{ord(odd[0]):04X}, which only looks right; type it again in plain ASCII"
+    return None
+
+
 def _objects(document: Any, line: int) -> Iterator[Object]:
+    if isinstance(document, str) and ":\N{NO-BREAK SPACE}" in document:
+        raise DocumentError("a no-break space follows a key, as in text from a web page; use plain spaces", line)
     if not isinstance(document, dict):
         raise DocumentError("this is not a Kubernetes object; it needs apiVersion, kind and metadata", line)
+    if fault := lookalike_fault(document):
+        raise DocumentError(fault, line)
     if str(document.get("kind")).endswith("List") and isinstance(document.get("items", 0), list | None):
         for item in document["items"] or ():
             yield from _objects(item, line)
@@ -119,7 +132,9 @@ class _Builder:
                     yield _line(event), document
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 0
-            raise DocumentError(f"not valid YAML: {error.problem} {error.context or ''}".strip(), line) from None
+            cause = f"not valid YAML: {error.problem} {error.context or ''}".strip()
+            fix = next((f"; {fix}" for sign, fix in _FIXES.items() if sign in cause), "")
+            raise DocumentError(cause + fix, line) from None
         except (yaml.YAMLError, UnicodeError) as error:
             cause = getattr(error, "reason", "unreadable characters")
             raise DocumentError(f"not valid YAML: {cause}; save it as UTF-8 text") from None

@@ -1,4 +1,5 @@
 import random
+import sys
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -289,6 +290,13 @@ def test_an_expression_that_is_stopped_neither_drops_nor_adds():
     fleet = [cluster(name, {f"k{n}": "" for n in range(150)}) for name in "ab"]
     costly = "managedCluster.metadata.labels.all(a, managedCluster.metadata.labels.all(b, a != ''))"
     assert chosen(placement(predicates=[where(cel=[costly])]), fleet, current="a") == "a"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_an_expression_that_exhausts_memory_is_given_up_after_three_clusters():
+    greedy = "managedCluster.metadata.name == 'z' || ['a']" + ".map(a, a+a+a+a+a+a+a+a+a+a)" * 11 + "[0] == ''"
+    subject = placement(predicates=[where(cel=[greedy])])
+    assert [chosen(subject, [cluster(name) for name in fleet]) for fleet in ("abz", "abcz")] == ["z", ""]
 
 
 CHANGES = {  # spec, the cluster afterwards, whether to schedule again

@@ -67,11 +67,16 @@ def raw_entries(definition: Site) -> list[Site]:
 
 
 def _shape_faults(site: Site, *, is_template: bool) -> Iterator[Finding]:
-    kind = kind_of(site)
-    if not kind:
+    if kind := kind_of(site):
+        yield from SchemaCheck(is_template).faults(site, authored_schema(kind.resource.kind))
+    yield from naming_faults(site, is_template=is_template)
+
+
+def naming_faults(site: Site, *, is_template: bool = False) -> Iterator[Finding]:
+    """In the kind, apiVersion or name. Other checks would take such an object for a stranger, and say nothing."""
+    if not kind_of(site):
         yield from _identity_faults(site)
         return
-    yield from SchemaCheck(is_template).faults(site, authored_schema(kind.resource.kind))
     name = site.at("metadata", "name")
     if not isinstance(name.value, str) or (is_template and HUB_TEMPLATE.search(name.value)):
         return
@@ -87,7 +92,9 @@ def _identity_faults(site: Site) -> Iterator[Finding]:
     """Of an object that is not ours, but was perhaps meant to be."""
     name, api_version = site.text("kind"), site.text("apiVersion")
     group = api_version.rpartition("/")[0] or api_version
-    if name in KINDS:
+    if fault := documents.lookalike_fault({"apiVersion": api_version, "kind": name}):
+        yield site.at("kind" if api_version.isascii() else "apiVersion").error("schema", *cause_and_fix(fault, ""))
+    elif name in KINDS:
         ours = KINDS[name].resource
         if not group or group in _OUR_GROUPS or spelling_hint(group, [ours.group], 0.9):
             cause = f"{name} is not served as {api_version}" if group else 'the required field "apiVersion" is missing'

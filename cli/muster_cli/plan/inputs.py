@@ -1,15 +1,17 @@
 """The objects that `-f` stands for."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from muster_cli import generator, kustomize
 from muster_cli.files import KUSTOMIZATIONS, STDIN, SUFFIXES, read_file
+from muster_cli.lint.findings import Site
+from muster_cli.lint.objects import naming_faults
 from muster_cli.output import printable
 from muster_common import documents
 from muster_common.errors import MusterError
-from muster_common.objects import Object
+from muster_common.objects import Object, key_of
 
 
 def read(path: Path) -> list[Object]:
@@ -22,6 +24,13 @@ def read(path: Path) -> list[Object]:
         return list(_in_directory(path))
     objects = _parsed(path)
     return kustomize.build(path.parent) if path.name in KUSTOMIZATIONS else _in_file(path, objects)
+
+
+def check_names(objects: Iterable[Object]) -> None:
+    """The hub would refuse a mistyped kind or name, where a plan would see no change."""
+    for obj in objects:
+        for fault in naming_faults(Site(obj, "", lambda *_: 0)):
+            raise MusterError(printable(f"{obj['kind']} {key_of(obj).name}: {fault.cause}; {fault.fix}"))
 
 
 def _parsed(path: Path) -> list[Object]:

@@ -33,6 +33,7 @@ class Request:
             base, files = revision.read_both(self.base, self.paths)
         if not (files or base):
             raise MusterError("the files hold no objects; check the paths, and what was piped in")
+        inputs.check_names(files)
         hub, namespace = await self._hub([*base, *files])
         known = {key_of(obj).name for obj in hub if obj["kind"] == "ManagedCluster"}
         if unknown := self.cluster_kubeconfigs.keys() - known:

@@ -8,6 +8,7 @@ from muster_common.cel.environment import (
     Scope,
     Test,
     TooCostly,
+    TooLarge,
     fit_for_the_engine,
 )
 from muster_common.cel.functions import Function
@@ -21,5 +22,6 @@ __all__ = [
     "Scope",
     "Test",
     "TooCostly",
+    "TooLarge",
     "fit_for_the_engine",
 ]

@@ -38,7 +38,7 @@ class Budget:
             return
         left = self._cpu_deadline - time.thread_time()
         if left <= 0:
-            raise LimitExceeded(f"the template ran for more than {self._cpu_seconds:g} s of CPU time")
+            raise LimitExceeded(f"the template ran for more than {self._cpu_seconds:g} s of CPU time; loop less")
         self._next_check = time.monotonic() + left
 
     def check_size(self, size: int) -> None:
@@ -48,15 +48,15 @@ class Budget:
     def count_built(self, size: int) -> None:
         self._built += size
         if self._built > MAX_BUILT_BYTES:
-            raise LimitExceeded(f"the template built more than {MAX_BUILT_BYTES >> 20} MiB of values in all")
+            raise LimitExceeded(f"the template built more than {MAX_BUILT_BYTES >> 20} MiB of values in all; loop less")
 
     def count_output(self, size: int) -> None:
         self._written += size
         self._pieces += 1
         if self._pieces > MAX_OUTPUT_PIECES:
-            raise LimitExceeded(f"the template's output has more than {MAX_OUTPUT_PIECES:,} pieces")
+            raise LimitExceeded(f"the template's output has more than {MAX_OUTPUT_PIECES:,} pieces; print less")
         if self._written > MAX_OUTPUT_SIZE:
-            raise LimitExceeded(f"the template's output is longer than {MAX_OUTPUT_SIZE:,} characters")
+            raise LimitExceeded(f"the template's output is longer than {MAX_OUTPUT_SIZE:,} characters; print less")
 
 
 BUDGET: ContextVar[Budget | None] = ContextVar("template_budget", default=None)
@@ -81,9 +81,11 @@ def tick() -> None:
 
 def check_size(size: int) -> None:
     if size > MAX_VALUE_SIZE:
-        raise LimitExceeded(f"the template built a value of more than {MAX_VALUE_SIZE:,} characters or items")
+        raise LimitExceeded(f"it built a value of more than {MAX_VALUE_SIZE:,} characters or items; build less")
 
 
 def check_depth(depth: int) -> None:
     if depth > MAX_VALUE_DEPTH:
-        raise LimitExceeded(f"a value is nested more than {MAX_VALUE_DEPTH} levels deep, or contains itself")
+        raise LimitExceeded(
+            f"a value is nested more than {MAX_VALUE_DEPTH} levels deep, or contains itself; flatten it"
+        )

@@ -8,11 +8,13 @@ import orjson
 from muster_common.api.base import LabelSelector
 from muster_common.api.cluster import ManagedCluster
 from muster_common.api.placement import AddOnPlacementScore, ClusterSelector, GroupSelector
-from muster_common.cel import BadExpression, Environment, EvaluationFailed, Function, Test, TooCostly
+from muster_common.cel import BadExpression, Environment, EvaluationFailed, Function, Test, TooCostly, TooLarge
 from muster_common.objects import Key, Object
 from muster_common.selectors import Selector
 
 Scores = Mapping[Key, AddOnPlacementScore]
+
+_MOST_EXHAUSTIONS = 3  # Each stalls the hub for a moment, which a fleet would multiply.
 
 
 class ClusterTest:
@@ -23,6 +25,7 @@ class ClusterTest:
         self._claims = Selector.of(LabelSelector(match_expressions=selector.claim_selector.match_expressions))
         sources = selector.cel_selector.cel_expressions if isinstance(selector, ClusterSelector) else []
         self.expressions = [_compile(source) for source in sources]
+        self._exhausted: dict[str, str] = {}
 
     def objection(self, cluster: ManagedCluster, scores: Scores) -> str | None:
         """The first part that the cluster fails, if any. Raises TooCostly, which is not an answer."""
@@ -39,11 +42,16 @@ class ClusterTest:
             found = scores.get(Key(cluster.metadata.name, name))
             return [score.dump() for score in found.status.scores] if found else []
 
+        if cluster.metadata.name in self._exhausted or len(self._exhausted) >= _MOST_EXHAUSTIONS:
+            raise TooLarge(next(iter(self._exhausted.values())))
         variables = {"managedCluster": cluster.dump()}
         for expression in self.expressions:
             try:
                 if not expression.holds(variables, scores=scores_named):
                     return f"`{expression.source}` is false"
+            except TooLarge as error:
+                self._exhausted[cluster.metadata.name] = str(error)
+                raise
             except TooCostly:
                 raise
             except EvaluationFailed as error:

@@ -1,21 +1,23 @@
 """JMESPath as Kyverno runs it: a plain path through an absent key is an error."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import jmespath
+import orjson
 from jmespath import exceptions, visitor
 
 from muster_agent.rules.kyverno.functions import FUNCTIONS
 from muster_agent.rules.kyverno.json_values import is_number, whole
 from muster_common.errors import MusterError
-from muster_common.templates.errors import FunctionError
+from muster_common.templates.errors import FunctionError, LimitExceeded
 from muster_common.templates.limits import MAX_VALUE_SIZE
 
 MAX_STEPS = 500_000
+_CHARACTERS_IN_A_STEP = 100
 
 _OPTIONS = jmespath.Options(custom_functions=FUNCTIONS)
 _Node = dict[str, Any]
@@ -47,6 +49,23 @@ class Budget:
             raise TooCostly(f"the rule took more than {MAX_STEPS:,} steps; simplify its loops and expressions")
 
 
+def check_size(size: int) -> None:
+    if size > MAX_VALUE_SIZE:
+        raise TooCostly(f"the rule built a value of more than {MAX_VALUE_SIZE:,} characters; select less")
+
+
+def weigh(parts: Iterable[Any]) -> int:
+    """Their length as JSON. A list that holds one value twice costs nothing to build, but double to walk or write."""
+    size = 0
+    for part in parts:
+        try:
+            size += len(part if isinstance(part, str) else orjson.dumps(part) if isinstance(part, dict | list) else ".")
+        except orjson.JSONEncodeError:
+            raise TooCostly("the rule built a value that is too deep, or has too large a number; select less") from None
+        check_size(size)
+    return size
+
+
 class _Interpreter(visitor.TreeInterpreter):  # type: ignore[misc]
     def __init__(self, budget: Budget) -> None:
         super().__init__(_OPTIONS)
@@ -75,6 +94,23 @@ class _Interpreter(visitor.TreeInterpreter):  # type: ignore[misc]
         self._budget.spend(len(flat or ()))
         return flat
 
+    def visit_literal(self, node: _Node, value: Any) -> Any:
+        self._pay_for([node["value"]])
+        return node["value"]
+
+    def visit_multi_select_list(self, node: _Node, value: Any) -> Any:
+        built = super().visit_multi_select_list(node, value)
+        self._pay_for(built or ())
+        return built
+
+    def visit_multi_select_dict(self, node: _Node, value: Any) -> Any:
+        built = super().visit_multi_select_dict(node, value)
+        self._pay_for([*built, *built.values()] if built else ())
+        return built
+
+    def _pay_for(self, parts: Iterable[Any]) -> None:
+        self._budget.spend(weigh(parts) // _CHARACTERS_IN_A_STEP)
+
     def visit_comparator(self, node: _Node, value: Any) -> Any:
         if node["value"] in ("eq", "ne"):
             return super().visit_comparator(node, value)
@@ -90,12 +126,15 @@ class _Interpreter(visitor.TreeInterpreter):  # type: ignore[misc]
             raise ExpressionError(f"{name}() needs {wanted} and was given {error.actual_type}") from None
         except FunctionError as error:
             raise ExpressionError(f"{name}(): {error}") from None
+        except LimitExceeded as error:
+            raise TooCostly(f"{name}(): {error}") from None
         except (TooCostly, ExpressionError):
             raise
         except Exception:  # The libraries behind the functions raise errors of many kinds, which quote their input.
             raise ExpressionError(f"{name}() cannot read its arguments") from None
-        if isinstance(result, str | list) and len(result) > MAX_VALUE_SIZE:
-            raise TooCostly(f"{name}() built a value of more than {MAX_VALUE_SIZE:,} characters or items")
+        if isinstance(result, str | list):
+            check_size(len(result))
+            self._budget.spend(len(result) // _CHARACTERS_IN_A_STEP)
         return whole(result)
 
 
@@ -118,7 +157,9 @@ def parse(text: str) -> Expression:
     try:
         tree = jmespath.compile(text).parsed
         _check_calls(tree)
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise ExpressionError("it is nested too deeply; name its parts in context") from None
+    except ValueError as error:
         position = getattr(error, "lex_position", getattr(error, "lexer_position", 0))
         raise ExpressionError(f"not valid JMESPath at character {position + 1}") from None
     return Expression(tree, tuple(dict.fromkeys(_roots(tree))), bool(re.search(r"request\.(roles|clusterRoles)", text)))

@@ -71,7 +71,7 @@ class _Document:
             text = json.dumps(self._get(_parts(operation["from"])))
             self._copied += len(text)
             if self._copied > MAX_COPIED:
-                raise MusterError(f"the patch copies more than {MAX_COPIED >> 20} MiB")
+                raise MusterError(f"the patch copies more than {MAX_COPIED >> 20} MiB; copy less")
             self._add(path, json.loads(text))
         else:
             self._test(path, operation["value"])

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 from muster_agent.rules.kyverno import json_patch, schema, strategic_merge
 from muster_agent.rules.kyverno.conditions import Guard
 from muster_agent.rules.kyverno.context import Scope
+from muster_agent.rules.kyverno.expressions import weigh
 from muster_agent.rules.kyverno.patch_text import compile_operations
 from muster_agent.rules.kyverno.references import resolve_references
 from muster_agent.rules.kyverno.variables import Query, Template, compile_value
@@ -54,6 +55,7 @@ class _Loop:
         for index, element in reversed(elements) if self._descending else elements:
             if inner := await self._guard.enter(scope.at_element(element, index)):
                 obj = await self._patch.apply(obj, inner)
+                weigh([obj])
         return obj
 
 

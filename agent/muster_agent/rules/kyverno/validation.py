@@ -8,7 +8,7 @@ from muster_agent.rules.kyverno.conditions import Conditions, Guard
 from muster_agent.rules.kyverno.context import Scope
 from muster_agent.rules.kyverno.expressions import ExpressionError, MissingKey
 from muster_agent.rules.kyverno.references import resolve_references
-from muster_agent.rules.kyverno.variables import Query, Text, compile_text, compile_value
+from muster_agent.rules.kyverno.variables import Constant, Query, Text, compile_text, compile_value
 from muster_agent.rules.model import Outcome
 from muster_common.errors import MusterError
 from muster_common.objects import Object
@@ -18,6 +18,8 @@ class Verdict(NamedTuple):
     outcome: Outcome
     message: str = ""
 
+
+MAX_MESSAGE = 5 * 1024
 
 _PASS = Verdict("pass")
 
@@ -46,13 +48,15 @@ class _Wording(NamedTuple):
 
 async def _say(message: Text, scope: Scope) -> str:
     """A variable that cannot be evaluated is shown as written: the verdict stands without it."""
-    said = []
+    said = ""
     for part in message.parts:
         try:
-            said.append(await Text([part]).render(scope))
+            said += await Text([part]).render(scope)
         except MusterError:
-            said.append("{{ " + getattr(part[0], "source", "") + " }}")
-    return "".join(said).strip()
+            said += "{{ " + getattr(part[0], "source", "") + " }}"
+        if len(said) > MAX_MESSAGE:
+            return f"{said[:MAX_MESSAGE]}..."
+    return said.strip()
 
 
 def _compile(given: schema.Check, wording: _Wording, position: str, offline: bool) -> Check:
@@ -68,6 +72,8 @@ class _Patterns:
         self._alternatives = [
             compile_value(resolve_references(each), position) for each in given.any_pattern or [given.pattern]
         ]
+        fixed = [pattern.Pattern(each.value) for each in self._alternatives if isinstance(each, Constant)]
+        self._fixed = fixed if len(fixed) == len(self._alternatives) else None
         self._single = given.any_pattern is None
         self._wording = wording
 
@@ -75,8 +81,8 @@ class _Patterns:
         if scope.deleting:
             return None
         matches = []
-        for alternative in [await each.render(scope) for each in self._alternatives]:
-            matches.append(pattern.match(alternative, subject))
+        for alternative in self._fixed or [pattern.Pattern(await each.render(scope)) for each in self._alternatives]:
+            matches.append(alternative.match(subject))
             if matches[-1].outcome == "pass":
                 return _PASS
         if all(match.outcome == "skip" for match in matches):

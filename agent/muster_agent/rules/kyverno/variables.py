@@ -7,11 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from muster_agent.rules.kyverno.expressions import Expression, ExpressionError, TooCostly, parse
+from muster_agent.rules.kyverno.expressions import Expression, ExpressionError, check_size, parse, weigh
 from muster_agent.rules.kyverno.json_values import as_text
 from muster_agent.rules.kyverno.pattern_anchors import split_anchor
 from muster_agent.rules.model import InvalidPolicy
-from muster_common.templates.limits import MAX_VALUE_SIZE
 
 MAX_NESTING = 10
 
@@ -51,9 +50,10 @@ class Text:
     parts: Sequence[str | tuple[Template, Writer]]
 
     async def render(self, scope: Variables) -> str:
-        pieces = [part if isinstance(part, str) else part[1](await part[0].render(scope)) for part in self.parts]
-        if sum(map(len, pieces)) > MAX_VALUE_SIZE:
-            raise TooCostly(f"variables built a text of more than {MAX_VALUE_SIZE:,} characters")
+        pieces, size = [], 0
+        for part in self.parts:
+            pieces.append(part if isinstance(part, str) else part[1](await part[0].render(scope)))
+            check_size(size := size + len(pieces[-1]))
         return "".join(pieces)
 
 
@@ -62,7 +62,9 @@ class _List:
     items: Sequence[Template]
 
     async def render(self, scope: Variables) -> list[Any]:
-        return [await item.render(scope) for item in self.items]
+        rendered = [await item.render(scope) for item in self.items]
+        weigh(rendered)
+        return rendered
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +77,7 @@ class _Map:
             if not isinstance(name := await key.render(scope), str):
                 raise ExpressionError("a variable that is a map's key must yield a string")
             rendered[name] = await value.render(scope)
+        weigh([*rendered, *rendered.values()])
         return rendered
 
 

@@ -230,7 +230,7 @@ def _apply(name: str, function: Function, values: list[Any]) -> Any:
     except FunctionError as error:
         raise TemplateError(f"error calling {name}: {error}") from error
     except RecursionError:
-        raise LimitExceeded(f"error calling {name}: calls or values are nested too deeply") from None
+        raise LimitExceeded(f"error calling {name}: calls or values are nested too deeply; flatten them") from None
     except (ArithmeticError, LookupError, TypeError, ValueError) as error:
         # Go too reports a function's panic as the template's error. Python's own text could quote a secret.
         raise TemplateError(f"error calling {name}: invalid argument ({type(error).__name__})") from None

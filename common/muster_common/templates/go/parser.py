@@ -233,7 +233,9 @@ class Parser:
     def _deeper(self) -> Iterator[None]:
         self._depth += 1
         if self._depth > MAX_NESTING:
-            raise self._error(f"blocks and parentheses are nested more than {MAX_NESTING} deep", LimitExceeded)
+            raise self._error(
+                f"blocks and parentheses are nested more than {MAX_NESTING} deep; use fewer", LimitExceeded
+            )
         yield
         self._depth -= 1
 

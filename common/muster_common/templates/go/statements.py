@@ -153,7 +153,7 @@ def _include(include: syntax.Include, scope: Scope) -> Code:
             if include.name not in run.templates:
                 raise TemplateError(f"template {quote(include.name)} not defined")
             if run.depth >= MAX_RECURSION:
-                raise LimitExceeded(f"exceeded maximum template depth ({MAX_RECURSION})")
+                raise LimitExceeded(f"exceeded maximum template depth ({MAX_RECURSION}); end the recursion sooner")
             run.budget.tick()
             run.depth += 1
             run.templates[include.name](run, argument(run, dot) if argument else None)

@@ -25,7 +25,7 @@ class Template:
 
     def __init__(self, source: str, delimiters: Delimiters) -> None:
         if len(source) > MAX_TEMPLATE_SIZE:
-            raise LimitExceeded(f"the template is longer than {MAX_TEMPLATE_SIZE:,} characters")
+            raise LimitExceeded(f"the template is longer than {MAX_TEMPLATE_SIZE:,} characters; split it")
         parser = Parser(source, delimiters)
         with budgeted():
             parser.parse()
@@ -49,7 +49,7 @@ class Template:
             try:
                 self._templates[MAIN](run, data)
             except RecursionError:
-                raise LimitExceeded("templates and blocks are nested too deeply") from None
+                raise LimitExceeded("templates and blocks are nested too deeply; flatten them") from None
         return run.output
 
     def _resolve(self, functions: Functions) -> dict[str, tuple[Function, Signature]]:

@@ -10,6 +10,7 @@ from muster_common.templates.errors import LimitExceeded
 T = TypeVar("T")
 
 MAX_NUMBER_BITS = 4096
+MAX_RANGE = 100_000
 MAX_WEIGHT = 8 * limits.MAX_VALUE_SIZE
 
 _PADDING = {"center", "ljust", "rjust", "zfill", "batch", "slice"}
@@ -21,6 +22,13 @@ def ticking(items: Iterable[T]) -> Iterator[T]:
         yield item
 
 
+def short_range(*arguments: int) -> range:
+    numbers = range(*arguments)
+    if numbers[MAX_RANGE:]:
+        raise LimitExceeded(f"a range has more than {MAX_RANGE:,} items; loop less")
+    return numbers
+
+
 def weigh(value: Any) -> int:
     """About how long the value would be as text. A part that is shared counts each time."""
     weight, pending = 0, [(value, 0)]
@@ -28,7 +36,9 @@ def weigh(value: Any) -> int:
         item, depth = pending.pop()
         weight += len(item) + 1 if isinstance(item, str) else 1
         if weight > MAX_WEIGHT:
-            raise LimitExceeded(f"the template built a value that holds more than {MAX_WEIGHT:,} characters")
+            raise LimitExceeded(
+                f"the template built a value that holds more than {MAX_WEIGHT:,} characters; build less"
+            )
         if isinstance(item, dict | list | tuple | MappingView):
             limits.check_depth(depth)
             parts: Any = [*item, *item.values()] if isinstance(item, dict) else item
@@ -83,4 +93,4 @@ def check_call(name: str, subject: Any, arguments: Sequence[Any]) -> None:
 
 def _check_bits(bits: int) -> None:
     if bits > MAX_NUMBER_BITS:
-        raise LimitExceeded(f"the template built a number of more than {MAX_NUMBER_BITS} bits")
+        raise LimitExceeded(f"the template built a number of more than {MAX_NUMBER_BITS} bits; use smaller ones")

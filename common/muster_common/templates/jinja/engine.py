@@ -54,7 +54,9 @@ class _Render:
         except jinja2.TemplateSyntaxError as error:
             raise FieldError(error.message or "invalid syntax", path, error.lineno) from None
         except (RecursionError, SyntaxError):
-            raise FieldLimitExceeded("blocks, expressions or macro calls are nested too deeply", path) from None
+            raise FieldLimitExceeded(
+                "blocks, expressions or macro calls are nested too deeply; flatten them", path
+            ) from None
         except Exception as error:
             if isinstance(error, MusterError) and not isinstance(error, TemplateError):
                 raise

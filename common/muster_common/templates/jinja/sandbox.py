@@ -9,7 +9,7 @@ from jinja2 import StrictUndefined, Template, nodes, pass_context
 from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
@@ -45,7 +45,7 @@ class Compiled:
 @lru_cache(maxsize=1024)
 def compile_source(source: str, on_hub: bool) -> Compiled:
     if len(source) > limits.MAX_TEMPLATE_SIZE:
-        raise LimitExceeded(f"the template is longer than {limits.MAX_TEMPLATE_SIZE:,} characters")
+        raise LimitExceeded(f"the template is longer than {limits.MAX_TEMPLATE_SIZE:,} characters; split it")
     environment = _environment(on_hub)
     tree = environment.parse(source)
     match tree.body:
@@ -119,7 +119,7 @@ def _environment(on_hub: bool) -> _Environment:
         optimized=False,
         extensions=["jinja2.ext.loopcontrols", _TimedParsing],
     )
-    environment.globals = {"range": safe_range, "dict": dict, "namespace": _Namespace}
+    environment.globals = {"range": bounds.short_range, "dict": dict, "namespace": _Namespace}
     guards = (_literal, _printed, _looped, _weighed, _concatenated, _decrypted)
     environment.filters = filters.all_filters() | {f"<{guard.__name__}>": guard for guard in guards}
     environment.filters["protect"] = _protected

@@ -98,7 +98,7 @@ def _write_offset(element: str, moment: datetime) -> str:
 def read(layout: str, text: str) -> tuple[datetime, int]:
     """Return the moment to the second, and its nanoseconds. Without a zone it is in UTC."""
     if len(layout) > MAX_LAYOUT_SIZE:
-        raise LimitExceeded(f"a date layout is longer than {MAX_LAYOUT_SIZE:,} characters")
+        raise LimitExceeded(f"a date layout is longer than {MAX_LAYOUT_SIZE:,} characters; shorten it")
     fields = _read_fields(layout, text)
     try:
         return _assemble(fields), int(fields.get("fraction", "")[1:10].ljust(9, "0"))

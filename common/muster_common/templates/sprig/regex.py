@@ -36,7 +36,7 @@ def _compile(pattern: str) -> Any:
 def _compile_for(pattern: str, data: bytes) -> Any:
     compiled = _compile(pattern)
     if compiled.programsize * len(data) > MAX_SEARCH_STEPS:
-        raise LimitExceeded("the regular expression is too large for a text of this length")
+        raise LimitExceeded("the regular expression is too large for a text of this length; shorten either")
     return compiled
 
 

@@ -2,8 +2,14 @@
 
 from jmespath.functions import Functions
 
-from muster_agent.rules.kyverno.functions import arithmetic, certificates, random_text, structures, text, times
+from muster_agent.rules.kyverno.functions import arithmetic, random_text, structures, text, times
 from muster_agent.rules.kyverno.functions.table import Function
+
+
+def _x509_decode(pem: str) -> object:
+    from muster_agent.rules.kyverno.functions import certificates  # Slow to load, and few policies need it.
+
+    return certificates.decode(pem)
 
 
 def _entry(function: Function) -> dict[str, object]:
@@ -14,6 +20,7 @@ def _entry(function: Function) -> dict[str, object]:
 FUNCTIONS = Functions()
 FUNCTIONS.FUNCTION_TABLE = Functions.FUNCTION_TABLE | {
     name: _entry(function)
-    for family in (arithmetic, certificates, random_text, structures, text, times)
+    for family in (arithmetic, random_text, structures, text, times)
     for name, function in family.FUNCTIONS.items()
 }
+FUNCTIONS.FUNCTION_TABLE["x509_decode"] = _entry(Function("string", _x509_decode))

@@ -3,7 +3,6 @@
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
 
-from muster_agent.rules.kyverno.functions.table import Function
 from muster_common.clock import rfc3339
 from muster_common.objects import Object
 
@@ -28,7 +27,7 @@ def _name(name: x509.Name) -> Object:
     return lists | {field: "".join(values(oid)[-1:]) for field, oid in _NAME_TEXTS.items()}
 
 
-def _decode(pem: str) -> Object:
+def decode(pem: str) -> Object:
     is_request = "CERTIFICATE REQUEST-----" in pem
     signed = x509.load_pem_x509_csr(pem.encode()) if is_request else x509.load_pem_x509_certificate(pem.encode())
     extensions = {type(extension.value): extension.value for extension in signed.extensions}
@@ -50,6 +49,3 @@ def _decode(pem: str) -> Object:
             "IsCA": constraints is not None and constraints.ca,
         }
     return decoded
-
-
-FUNCTIONS = {"x509_decode": Function("string", _decode)}

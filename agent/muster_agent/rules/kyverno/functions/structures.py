@@ -10,6 +10,7 @@ from muster_agent.rules.kyverno.json_values import as_text
 from muster_common import documents
 from muster_common.objects import Object
 from muster_common.templates.errors import FunctionError
+from muster_common.templates.limits import check_size
 
 
 def _lookup(collection: Object | list[Any], key: Any) -> Any:
@@ -22,7 +23,14 @@ def _lookup(collection: Object | list[Any], key: Any) -> Any:
 
 def _items(collection: Object | list[Any], key_name: str, value_name: str) -> list[Object]:
     pairs = sorted(collection.items()) if isinstance(collection, dict) else enumerate(collection)
+    check_size(len(collection) * (len(key_name) + len(value_name)))
     return [{key_name: key, value_name: value} for key, value in pairs]
+
+
+def _object_from_lists(keys: list[Any], values: list[Any]) -> Object:
+    names = [as_text(key) for key in keys]
+    check_size(sum(map(len, names)))
+    return dict(zip_longest(names, values[: len(keys)]))
 
 
 def _contains(subject: str | list[Any], wanted: Any) -> bool:
@@ -37,9 +45,7 @@ FUNCTIONS = {
     "label_match": Function("object object", lambda wanted, labels: wanted.items() <= labels.items()),
     "lookup": Function("object|array string|number", _lookup),
     "items": Function("object|array string string", _items),
-    "object_from_lists": Function(
-        "array array", lambda keys, values: dict(zip_longest(map(as_text, keys), values[: len(keys)]))
-    ),
+    "object_from_lists": Function("array array", _object_from_lists),
     "parse_json": Function("string", orjson.loads),
     "parse_yaml": Function("string", lambda text: next(iter(documents.load_all(text)), None)),
 }

@@ -23,6 +23,11 @@ def _replace(text: str, old: str, new: str, count: float = -1) -> str:
     return text.replace(old, new, int(count))
 
 
+def _join(separator: str, texts: list[str]) -> str:
+    check_size(len(separator) * len(texts))
+    return separator.join(texts)
+
+
 def _to_boolean(text: str) -> bool:
     if text.lower() not in ("true", "false"):
         raise FunctionError('the text is neither "true" nor "false"')
@@ -65,6 +70,7 @@ FUNCTIONS = {
     "equal_fold": Function("string string", lambda left, right: left.casefold() == right.casefold()),
     "replace": Function("string string string number", _replace),
     "replace_all": Function("string string string", _replace),
+    "join": Function("string array-string", _join),
     "to_upper": Function("string", str.upper),
     "to_lower": Function("string", str.lower),
     "trim": Function("string string", str.strip),

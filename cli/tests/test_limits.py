@@ -1,0 +1,151 @@
+"""Each limit, through the command that meets it, under the kernel's caps on memory and CPU time."""
+
+import json
+import sys
+
+import pytest
+
+from e2e.harness import config_map, config_policy, place, policy
+from e2e.harness.capped import capped_muster
+from e2e.harness.manifests import global_binding
+from muster_cli.plan import snapshot
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
+
+ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+GENERATOR = {
+    "apiVersion": "policy.open-cluster-management.io/v1",
+    "kind": "PolicyGenerator",
+    "metadata": {"name": "g"},
+    "policyDefaults": {"namespace": "policies"},
+    "policies": [{"name": "p", "manifests": [{"path": "f.yaml"}]}],
+}
+SUITE = {
+    "apiVersion": "cli.kyverno.io/v1alpha1",
+    "kind": "Test",
+    "metadata": {"name": "t"},
+    "policies": ["f.yaml"],
+    "resources": ["c.yaml"],
+    "results": [{"policy": "p", "rule": "r", "kind": "ConfigMap", "result": "pass"}],
+}
+HUB = {"format": snapshot.FORMAT, "version": snapshot.VERSION, "objects": [global_binding("policies")]}
+BESIDE = {
+    "g.yaml": GENERATOR,
+    "kyverno-test.yaml": SUITE,
+    "c.yaml": config_map("c", "default", k="a" * 50_000),
+    "hub.json": HUB,
+}
+READERS = {
+    "lint": "lint f.yaml",
+    "generate": "generate g.yaml",
+    "dryrun": "dryrun -p f.yaml",
+    "plan": "plan --snapshot hub.json -f f.yaml",
+    "test": "test .",
+}
+
+
+def go(source):
+    return READERS["dryrun"], config_policy("p", config_map("c", "default", k=source))
+
+
+def jinja(source):
+    command, manifest = go(source)
+    manifest["metadata"]["annotations"] = {"muster.dev/template-engine": "jinja2"}
+    return command, manifest
+
+
+def rule(**body):
+    spec = {"rules": [{"name": "r", "match": {"any": [{"resources": {"kinds": ["ConfigMap"]}}]}, **body}]}
+    manifest = {"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "p"}, "spec": spec}
+    return READERS["test"], manifest
+
+
+def jmespath(expression, **body):
+    condition = {"key": "{{ " + expression + " }}", "operator": "Equals", "value": "x"}
+    return rule(validate={"deny": {"conditions": {"all": [condition]}}}, **body)
+
+
+def tenfold(grow):
+    """Nine context entries, each made by `grow` from the one before."""
+    values = ["a" * 10, *(grow(f"{{{{ v{n} }}}}") for n in range(9))]
+    return jmespath(
+        "to_string(v9)", context=[{"name": f"v{n}", "variable": {"value": v}} for n, v in enumerate(values)]
+    )
+
+
+def cel(expression):
+    return rule(validate={"cel": {"expressions": [{"expression": expression}]}})
+
+
+TEXT, EACH = "request.object.data.k", "split(request.object.data.k, '')"
+GO_SHARED = "{{ $x := list 1 }}{{ range 60 }}{{ $x = list $x $x }}{{ end }}"
+TOO_BIG, TOO_SLOW = "more than 4,194,304 characters", "more than 500,000 steps; simplify"
+NO_MEMORY = "needs more than 128 MiB; build smaller"
+REFUSED = {
+    **{f"aliases in {name}": ((command, ALIASES), "expand to more than 1 MB") for name, command in READERS.items()},
+    "a large file": (("generate /dev/zero", ""), "larger than 32 MiB; split it"),
+    "nested blocks": ((READERS["plan"], "- " * 200_000), "; flatten it"),
+    "nested brackets": ((READERS["generate"], "[" * 200_000), "; flatten it"),
+    "go: source": (go("{{ 1 }}" + "a" * 2**20), "longer than 1,048,576 characters; split it"),
+    "go: nesting": (go("{{ if 1 }}" * 999), "more than 50 deep; use fewer"),
+    "go: time": (go('{{ regexFindAll "a*b|a" (repeat 999999 "a") -1 }}'), "2 s of CPU time; loop less"),
+    "go: a list": (go("{{ until 999999999 }}"), TOO_BIG),
+    "go: shared parts": (go(GO_SHARED + "{{ toYaml $x }}"), TOO_BIG),
+    "go: output": (go("{{ range 99999 }}" + "a" * 9999 + "{{ end }}"), "4,194,304 characters; print less"),
+    "go: aliases": (go(f"{{{{ fromYaml {json.dumps(ALIASES)} }}}}"), "expand to more than 1 MB"),
+    "jinja: a string": (jinja("{{ 'a' * 9999999999 }}"), TOO_BIG),
+    "jinja: a number": (jinja("{{ 9 ** (9 ** 9) }}"), "4096 bits; use smaller ones"),
+    "jinja: a range": (jinja("{{ range(10 ** 30) | list }}"), "100,000 items; loop less"),
+    "jinja: recursion": (jinja("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), "too deeply; flatten"),
+    "jinja: output": (jinja("{% for _ in range(99999) %}" + "a" * 9999 + "{% endfor %}"), "; print less"),
+    "jmespath: shared lists": (jmespath("to_string(`1`" + "|[@,@,@,@,@,@,@,@,@,@]" * 12 + ")"), TOO_BIG),
+    "jmespath: shared maps": (jmespath("to_string(`1`" + "|{a:@,b:@,c:@,d:@} " * 20 + ")"), TOO_BIG),
+    "jmespath: keys": (jmespath("['a']" + "|to_array(object_from_lists(@,@))" * 40), TOO_BIG),
+    "jmespath: join, with a default": (jmespath(f"join({TEXT}, {EACH}) || 'a'"), TOO_BIG),
+    "jmespath: many results": (jmespath(f"{EACH}[].replace_all('{'a' * 999}', 'a', '{'a' * 999}')"), TOO_SLOW),
+    "jmespath: many literals": (jmespath(f"to_string(map(&'{'a' * 50_000}', {EACH}))"), TOO_SLOW),
+    "jmespath: nesting": (jmespath("[" * 3000 + "a" + "]" * 3000), "nested too deeply; name its parts"),
+    "variables: text": (tenfold(lambda variable: variable * 10), TOO_BIG),
+    "variables: lists": (tenfold(lambda variable: [variable] * 10), TOO_BIG),
+    "variables: maps": (tenfold(lambda variable: dict.fromkeys("abcdefghij", variable)), TOO_BIG),
+    "a message": (rule(validate={"message": f"{{{{ {TEXT} }}}}" * 999, "deny": {}}), "aaa..."),
+    "a pattern": (rule(validate={"pattern": {"data": {"k": "*a" * 200 + "b"}}}), "failed at path /data/k/"),
+    "cel: loops": (cel("[0,1,2,3,4,5,6,7,8,9].all(a," * 6 + "true" + ")" * 6), "10,000 iterations; simplify"),
+    "cel: nesting": (cel("(" * 999 + "true" + ")" * 999), "limit: 32"),
+    "cel: a string": (cel("['a']" + ".map(a, a+a+a+a+a+a+a+a+a+a)" * 11 + "[0].contains('b')"), NO_MEMORY),
+    "cel: a list": (cel("[1]" + ".map(a, [a,a,a,a,a,a,a,a,a,a])" * 10 + ".flatten(20).size() == 0"), NO_MEMORY),
+    "cel: one call": (cel("object.data.k.replace('a', object.data.k) == ''"), NO_MEMORY),
+}
+
+
+def outcome(directory, command, content):
+    for name, text in (BESIDE | {"f.yaml": content}).items():
+        (directory / name).write_text(text if isinstance(text, str) else json.dumps(text))
+    return capped_muster(directory, *command.split())
+
+
+@pytest.mark.parametrize(("given", "refusal"), REFUSED.values(), ids=list(REFUSED))
+def test_a_runaway_is_refused_in_words(tmp_path, given, refusal):
+    code, output = outcome(tmp_path, *given)
+    assert "Traceback" not in output
+    assert code in (1, 2)
+    assert refusal in output
+    assert len(output) < 10_000
+
+
+ROOT = policy("p", "policies")
+MISTYPED = {
+    "full-width kind": ({"kind": "\uff30olicy"}, "kind has the character U+FF30"),
+    "full-width version": ({"apiVersion": "policy.open-cluster-management.io/v\uff11"}, "U+FF11"),
+    "upper case": ({"kind": "POLICY"}, 'did you mean "Policy"?'),
+    "a name that no server takes": ({"metadata": {"name": "My policy", "namespace": "policies"}}, "not a valid name"),
+}
+
+
+@pytest.mark.parametrize("command", ["lint", "plan"])
+@pytest.mark.parametrize(("change", "complaint"), MISTYPED.values(), ids=list(MISTYPED))
+def test_a_mistyped_policy_is_not_passed_over(tmp_path, command, change, complaint):
+    text = "\n---\n".join(map(json.dumps, [ROOT | change, *place(ROOT)]))
+    code, output = outcome(tmp_path, READERS[command], text)
+    assert code == {"lint": 2, "plan": 1}[command]
+    assert complaint in output

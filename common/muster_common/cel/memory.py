@@ -1,0 +1,34 @@
+"""The engine has no limit on memory, but it survives a failed allocation. So the kernel sets the limit."""
+
+import os
+import resource
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_ONE_AT_A_TIME = threading.Lock()  # The limit is the whole process's, and each user must restore the true one.
+
+
+@contextmanager
+def headroom(size: int) -> Iterator[int]:
+    """Growing by more than `size` bytes raises MemoryError. Yields the process's size. Only Linux enforces this."""
+    if sys.platform != "linux":
+        yield 0
+        return
+    with _ONE_AT_A_TIME:
+        before, (soft, hard) = _address_space(), resource.getrlimit(resource.RLIMIT_AS)
+        if soft == resource.RLIM_INFINITY or before + size < soft:
+            resource.setrlimit(resource.RLIMIT_AS, (before + size, hard))
+        try:
+            yield before
+        finally:
+            resource.setrlimit(resource.RLIMIT_AS, (soft, hard))
+
+
+def _address_space() -> int:
+    statm = os.open("/proc/self/statm", os.O_RDONLY)
+    try:
+        return int(os.read(statm, 32).split()[0]) * resource.getpagesize()
+    finally:
+        os.close(statm)
