@@ -154,6 +154,8 @@ class PlacementController:
             return _Outcome(existing, [status.WELL_CONFIGURED, status.in_doubt(general_doubt)])
         unsure = selection.held or [name for name in selection.clusters if _doubt_of(shortlist, name)]
         satisfied = status.in_doubt(doubts[unsure[0]]) if unsure else status.satisfaction(shortlist, selection)
+        if not unsure and (stopped := [name for name in doubts if _doubt_of(shortlist, name)]):
+            satisfied = status.with_omission(satisfied, doubts[min(stopped)])
         pages = paginate(placement, selection.clusters)
         writes = plan_writes(placement, existing, pages)
         return _Outcome(pages, [status.WELL_CONFIGURED, satisfied], writes, selection.recheck_at)

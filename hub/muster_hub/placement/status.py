@@ -38,6 +38,12 @@ def in_doubt(doubt: str) -> Condition:
     return Condition(type=SATISFIED, status="Unknown", reason="InputsInDoubt", message=message)
 
 
+def with_omission(satisfied: Condition, doubt: str) -> Condition:
+    """A cluster that was never selected puts nothing in doubt, but its absence needs a reason."""
+    message = f"{satisfied.message.removesuffix('.')}. A cluster is left out: {doubt}"
+    return satisfied.model_copy(update={"message": message})
+
+
 def satisfaction(shortlist: Shortlist, selection: Selection) -> Condition:
     criteria, found = shortlist.criteria, len(selection.clusters)
     wanted = criteria.spec.number_of_clusters
