@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import ssl
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -120,14 +121,22 @@ async def _endpoints(address: str, why_not_ready: Callable[[], str | None]) -> A
 
     app = web.Application()
     app.add_routes([web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", metrics)])
-    runner = web.AppRunner(app, access_log=None)
+    async with listening(web.AppRunner(app, access_log=None), address, flag="--health-address"):
+        yield
+
+
+@asynccontextmanager
+async def listening(
+    runner: web.AppRunner, address: str, *, flag: str, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
+    """Serves on HOST:PORT, which the user gave with `flag`."""
     await runner.setup()
     try:
         host, _, port = address.rpartition(":")
         try:
-            await web.TCPSite(runner, host.strip("[]") or None, int(port)).start()
-        except (OSError, ValueError) as error:
-            raise MusterError(f"cannot listen on {address} ({error}); give --health-address a free HOST:PORT") from None
+            await web.TCPSite(runner, host.strip("[]") or None, int(port), ssl_context=tls).start()
+        except (OSError, OverflowError, ValueError) as error:
+            raise MusterError(f"cannot listen on {address} ({error}); give {flag} a free HOST:PORT") from None
         yield
     finally:
         await runner.cleanup()

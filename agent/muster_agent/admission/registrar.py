@@ -5,13 +5,14 @@ from datetime import datetime
 import structlog
 
 from muster_agent.admission import registration
+from muster_agent.admission.duty import Duty
 from muster_agent.admission.guard.entries import CONFIGURATION, CONFIGURATIONS
 from muster_agent.admission.inputs import Inputs
 from muster_agent.admission.registration import Endpoint
 from muster_agent.admission.tls.keeper import Keeper
 from muster_common import clock
 from muster_common.errors import MusterError
-from muster_common.kube import Client, WorkQueue
+from muster_common.kube import Client
 from muster_common.objects import Key, Object, Resource
 
 _CLUSTER_ROLES = Resource("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", namespaced=False)
@@ -25,18 +26,12 @@ class Registrar:
         self._inputs = inputs
         self._keeper = keeper
         self._endpoint = endpoint
-        self._queue: WorkQueue[None] | None = None
-        inputs.on_change(self._wake)
-        keeper.on_change(self._wake)
+        self._duty = Duty("webhook registration", self._reconcile, [None])
+        inputs.on_change(self._duty.wake)
+        keeper.on_change(self._duty.wake)
 
     async def run(self) -> None:
-        self._queue = WorkQueue("webhook registration", self._reconcile, workers=1)
-        self._wake()
-        await self._queue.run()
-
-    def _wake(self) -> None:
-        if self._queue is not None:
-            self._queue.add(None, delay=0.1)  # Whoever keeps undoing our write must not make us spin.
+        await self._duty.run()
 
     async def _reconcile(self, _: None) -> datetime | None:
         bundle, shrinks_at = self._keeper.bundle(clock.now())

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import Awaitable, Callable
 
 import orjson
@@ -10,8 +11,8 @@ from aiohttp import web
 from prometheus_client import Histogram
 
 from muster_agent.admission.review import Answer, MalformedReview, Review
-from muster_common.errors import MusterError
 from muster_common.kube.nesting import decode
+from muster_common.process import listening
 
 # A review holds the old and the new object, and the API server takes 3 MiB for each.
 MAX_BYTES = 8 * 2**20
@@ -37,30 +38,20 @@ class Server:
         app = web.Application(client_max_size=MAX_BYTES)
         app.router.add_post("/{path:.*}", self._handle)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=_DRAIN_SECONDS, auto_decompress=False)
-        await runner.setup()
-        try:
-            host, _, port = self._address.rpartition(":")
-            try:
-                await web.TCPSite(runner, host.strip("[]") or None, int(port), ssl_context=self._tls).start()
-            except (OSError, ValueError) as error:
-                raise MusterError(
-                    f"cannot listen on {self._address} ({error}); give --address a free HOST:PORT"
-                ) from None
+        async with listening(runner, self._address, flag="--address", tls=self._tls):
             self.listening = True
             await asyncio.Event().wait()
-        finally:
-            await runner.cleanup()
 
     async def _handle(self, request: web.Request) -> web.Response:
-        with _SECONDS.time():
-            uid, answer = await self._answer(request)
+        started = time.perf_counter()
+        uid, answer = await self._answer(request)
+        _SECONDS.observe(time.perf_counter() - started)
         return web.Response(body=orjson.dumps(answer.as_review(uid)), content_type="application/json")
 
     async def _answer(self, request: web.Request) -> tuple[str, Answer]:
         # An answer with no uid counts as a failed call, so the API server applies the entry's failure policy.
         try:
-            async with asyncio.timeout(_READ_SECONDS):
-                review = Review.read(decode(await request.read()))
+            review = Review.read(decode(await _body_of(request)))
         except web.HTTPRequestEntityTooLarge:
             return "", Answer(f"the review is larger than {MAX_BYTES >> 20} MiB", code=413)
         except (orjson.JSONDecodeError, TimeoutError):
@@ -72,3 +63,10 @@ class Server:
         except Exception:
             log.exception("review failed", path=request.path)
             return "", Answer("the webhook failed; its log says why", code=500)
+
+
+async def _body_of(request: web.Request) -> bytes:
+    if request.content.is_eof():  # Most have arrived whole, and a timer costs as much as the guard's decision.
+        return await request.read()
+    async with asyncio.timeout(_READ_SECONDS):
+        return await request.read()

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import structlog
 
+from muster_agent.admission.duty import Duty
 from muster_agent.admission.inputs import Inputs
 from muster_agent.admission.policies.entries import CONFIGURATION, CONFIGURATIONS, entries_for
 from muster_agent.admission.policies.reviewer import Reviewer
@@ -12,7 +13,7 @@ from muster_agent.admission.registrar import store_configuration
 from muster_agent.admission.registration import Endpoint
 from muster_agent.admission.tls.keeper import Keeper
 from muster_common import clock
-from muster_common.kube import Client, WorkQueue
+from muster_common.kube import Client
 
 log = structlog.get_logger()
 
@@ -24,19 +25,12 @@ class RulesRegistrar:
         self._reviewer = reviewer
         self._keeper = keeper
         self._endpoint = endpoint
-        self._queue: WorkQueue[Phase] | None = None
+        self._duty = Duty("rules registration", self._reconcile, PHASES)
         for source in (inputs, reviewer, keeper):
-            source.on_change(self._wake)
+            source.on_change(self._duty.wake)
 
     async def run(self) -> None:
-        self._queue = WorkQueue("rules registration", self._reconcile, workers=1)
-        self._wake()
-        await self._queue.run()
-
-    def _wake(self) -> None:
-        if self._queue is not None:
-            for phase in PHASES:
-                self._queue.add(phase, delay=0.1)  # Whoever keeps undoing our write must not make us spin.
+        await self._duty.run()
 
     async def _reconcile(self, phase: Phase) -> datetime | None:
         bundle, shrinks_at = self._keeper.bundle(clock.now())

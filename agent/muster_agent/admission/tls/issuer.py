@@ -5,6 +5,7 @@ from datetime import datetime
 
 import structlog
 
+from muster_agent.admission.duty import Duty
 from muster_agent.admission.registration import NAME, Endpoint
 from muster_agent.admission.tls import material
 from muster_agent.admission.tls.keeper import Keeper, TlsOptions
@@ -12,7 +13,7 @@ from muster_agent.admission.tls.material import Material
 from muster_common import clock
 from muster_common.api.requests import CSRS
 from muster_common.errors import MusterError
-from muster_common.kube import Client, WorkQueue
+from muster_common.kube import Client
 from muster_common.objects import CONFIG_MAPS, SECRETS, Key
 
 KUBELET_SERVING = "kubernetes.io/kubelet-serving"
@@ -33,18 +34,12 @@ class Issuer:
         self._pending: tuple[str, bytes] | None = None
         """The UID of our request, and its key."""
         self._not_before = clock.now()
-        self._queue: WorkQueue[None] | None = None
-        keeper.on_change(self._wake)
+        self._duty = Duty("webhook certificate issuer", self._reconcile, [None])
+        keeper.on_change(self._duty.wake)
 
     async def run(self) -> None:
         if self._options.source != "secret":
-            self._queue = WorkQueue("webhook certificate issuer", self._reconcile, workers=1)
-            self._queue.add(None)
-            await self._queue.run()
-
-    def _wake(self) -> None:
-        if self._queue is not None:
-            self._queue.add(None, delay=0.05)
+            await self._duty.run()
 
     async def _reconcile(self, _: None) -> datetime | None:
         held, now = self._keeper.latest, clock.now()
