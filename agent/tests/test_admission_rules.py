@@ -48,6 +48,18 @@ class Scripted:
         return Mutation(self.changed, [Result("p", "m", "pass")])
 
 
+class Waiting(Scripted):
+    """Answers only once `others` has let it."""
+
+    def __init__(self, others):
+        super().__init__([Result("p", "r", "fail", "no", enforced=True)])
+        self.others = others
+
+    async def validate(self, request, lookups):
+        await self.others()
+        return self.results
+
+
 class NoLookups:
     read_a_secret = False
 
@@ -285,3 +297,13 @@ def test_reports_and_messages_are_bounded_and_do_not_depend_on_order():
     assert one.message.endswith("and 95 more")
     assert len(one.message) < 2000
     assert len(report_name("x" * 253)) == 253
+
+
+async def test_policies_that_wait_do_so_side_by_side_and_one_that_hangs_decides_for_no_other(monkeypatch):
+    monkeypatch.setattr(decision, "_SECONDS", 1)
+    meeting = asyncio.Barrier(3)
+    waits = [asyncio.Event().wait, meeting.wait, meeting.wait, lambda: asyncio.sleep(0), meeting.wait]
+    rule_sets = [replace(rules(name=f"p{n}"), compiled=Waiting(wait)) for n, wait in enumerate(waits)]
+    answer = await decision.validate(rule_sets, REQUEST, NoLookups)
+    hung = "- p0 could not be evaluated: its look-ups took too long"
+    assert answer.refusal.splitlines()[1:] == [hung, *(f"- p{n}/r: no" for n in range(1, 5))]

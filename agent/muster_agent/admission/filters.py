@@ -18,8 +18,8 @@ class ResourceFilter(NamedTuple):
     def matches(self, review: Review) -> bool:
         namespace = review.key.name if review.resource.kind == "Namespace" else review.key.namespace
         return (
-            _is_of_kind(self.kind, review)
-            and (matches_wildcard(self.namespace, review.key.namespace) or matches_wildcard(self.namespace, namespace))
+            (matches_wildcard(self.namespace, review.key.namespace) or matches_wildcard(self.namespace, namespace))
+            and _is_of_kind(self.kind, review)
             and matches_wildcard(self.name, review.key.name)
         )
 
@@ -58,10 +58,12 @@ def _names_any(patterns: Iterable[str], names: Iterable[str]) -> bool:
 
 def _is_of_kind(pattern: str, review: Review) -> bool:
     """`Kind`, `version/Kind` or `group/version/Kind`, each with an optional `/subresource`."""
+    if "/" not in pattern:
+        return not review.subresource and matches_wildcard(pattern, review.resource.kind)
     resource, parts = review.resource, pattern.split("/")
     actual = [resource.group, resource.version, resource.kind]
     readings = [(parts, actual)] if not review.subresource else []
-    if len(parts) > 1 and (review.subresource or parts[-1] == "*"):
+    if review.subresource or parts[-1] == "*":
         readings.append((parts, [*actual, review.subresource]))
     return any(
         len(wanted) <= len(found) and all(map(matches_wildcard, reversed(wanted), reversed(found)))

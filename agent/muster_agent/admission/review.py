@@ -92,9 +92,11 @@ def _field(holder: Any, name: str, kind: type) -> Any:
     if not isinstance(holder, dict):
         raise TypeError(f"{name} must be inside an object")
     value = holder.get(name)
-    if not isinstance(value, kind | None):
+    if value is None:
+        return kind()
+    if not isinstance(value, kind):
         raise TypeError(f"{name} has the wrong type")
-    return kind() if value is None else value
+    return value
 
 
 def _object(request: Object, name: str) -> Object | None:

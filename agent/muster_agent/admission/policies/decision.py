@@ -1,7 +1,8 @@
 """What the rules' results mean for a request: a refusal, warnings or a patch."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,11 +16,14 @@ from muster_common.objects import Object
 # We must answer before the API server gives up, or one slow policy would decide for all.
 _SECONDS = TIMEOUT_SECONDS - 3
 
+_Fault = tuple[bool, str]
+"""Whether it refuses the request, and what it says."""
+
 
 async def mutate(rule_sets: Sequence[RuleSet], request: Request, lookups: Callable[[], TracedLookups]) -> Answer:
     """Each policy sees the last one's output."""
     original, deadline = request.object, _deadline()
-    faults: list[tuple[bool, str]] = []
+    faults: list[_Fault] = []
     for rule_set in rule_sets:
         changed, results = await evaluate(rule_set, "mutate", request, lookups(), deadline=deadline)
         request = replace(request, object=changed)
@@ -31,7 +35,7 @@ async def mutate(rule_sets: Sequence[RuleSet], request: Request, lookups: Callab
 async def validate(rule_sets: Sequence[RuleSet], request: Request, lookups: Callable[[], TracedLookups]) -> Answer:
     deadline = _deadline()
 
-    async def faults_of(rule_set: RuleSet) -> list[tuple[bool, str]]:
+    async def faults_of(rule_set: RuleSet) -> list[_Fault]:
         _, results = await evaluate(rule_set, "validate", request, lookups(), deadline=deadline)
         faults = [(_refuses(rule_set, r), _line(rule_set, r)) for r in results if r.outcome not in ("pass", "skip")]
         if rule_set.action == "inform" and request.operation in ("CREATE", "UPDATE"):
@@ -43,8 +47,27 @@ async def validate(rule_sets: Sequence[RuleSet], request: Request, lookups: Call
                     faults.append((False, _line(rule_set, result)))
         return faults
 
-    found = await asyncio.gather(*map(faults_of, rule_sets))
+    found = await _side_by_side(faults_of, rule_sets)
     return _answer(request, [fault for faults in found for fault in faults])
+
+
+async def _side_by_side(
+    judge: Callable[[RuleSet], Awaitable[list[_Fault]]], rule_sets: Sequence[RuleSet]
+) -> list[list[_Fault]]:
+    """As `asyncio.gather`, without a task for each: few policies wait, and a task costs half as much as a rule."""
+    waiting = deque(enumerate(rule_sets))
+    found: list[list[_Fault]] = [[] for _ in rule_sets]
+
+    async def work() -> None:
+        if len(waiting) > 1:
+            tasks.create_task(work())  # It takes over if a policy of ours waits for a look-up.
+        while waiting:
+            place, rule_set = waiting.popleft()
+            found[place] = await judge(rule_set)
+
+    async with asyncio.TaskGroup() as tasks:
+        await work()
+    return found
 
 
 def _deadline() -> float:
@@ -61,7 +84,7 @@ def _line(rule_set: RuleSet, result: Result) -> str:
     return f"{source}{' could not be evaluated' if result.outcome == 'error' else ''}: {result.message}"
 
 
-def _answer(request: Request, faults: Sequence[tuple[bool, str]]) -> Answer:
+def _answer(request: Request, faults: Sequence[_Fault]) -> Answer:
     refusals = "".join(f"\n- {line}" for refuses, line in faults if refuses)
     subject = f"{request.resource.kind} {request.key}".rstrip("/ ")
     return Answer(

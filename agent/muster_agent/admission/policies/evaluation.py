@@ -38,11 +38,14 @@ async def evaluate(
         cause = f"the engine failed ({type(error).__name__})"
         log.error("rules not evaluated", policy=rule_set.name, error=cause)
         results = [Result(rule_set.name, "", "error", cause, enforced=True)]
-    return Mutation(
-        obj, [replace(r, message=WITHHELD if lookups.read_a_secret else _one_line(r.message)) for r in results]
-    )
+    if lookups.read_a_secret:
+        return Mutation(obj, [replace(result, message=WITHHELD) for result in results])
+    return Mutation(obj, [replace(r, message=_one_line(r.message)) if r.message else r for r in results])
 
 
 def _one_line(message: str) -> str:
-    line = " ".join("".join(c if c.isprintable() else " " for c in message[: 4 * _LONGEST_MESSAGE]).split())
+    line = message[: 4 * _LONGEST_MESSAGE]
+    if not line.isprintable():
+        line = "".join(c if c.isprintable() else " " for c in line)
+    line = " ".join(line.split())
     return line if len(line) <= _LONGEST_MESSAGE else f"{line[: _LONGEST_MESSAGE - 3]}..."

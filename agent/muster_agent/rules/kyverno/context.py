@@ -50,13 +50,14 @@ class Scope:
     review: Review
     budget: Budget
     values: Object
+    """Laid over the review's variables, which are built only when an expression asks."""
     bindings: Mapping[str, _Binding]
     per_element: Mapping[str, PerElement]
     depth: int = 0
 
     @classmethod
     def of(cls, review: Review, stand_ins: Mapping[str, Any]) -> "Scope":
-        values, per_element = review.variables, {}
+        values, per_element = review.variables if stand_ins else {}, {}
         for path, value in stand_ins.items():
             if review.in_hindsight and path.startswith("request."):
                 continue
@@ -88,7 +89,8 @@ class Scope:
         return Scope(self.review, self.budget, values, self.bindings, self.per_element, self.depth + 1)
 
     def with_object(self, obj: Object) -> "Scope":
-        values = self.values | {"request": self.values["request"] | {"object": obj}}
+        values = self.review.variables | self.values
+        values["request"] = values["request"] | {"object": obj}
         return Scope(self.review, self.budget, values, self.bindings, self.per_element, self.depth)
 
     async def elements(self, items: Query) -> list[tuple[int, Any]]:
@@ -98,7 +100,7 @@ class Scope:
         return [(index, element) for index, element in numbered if element is not None]
 
     async def search(self, expression: Expression) -> Any:
-        data = self.values
+        data = self.review.variables | self.values
         for name in expression.roots:
             if name in self.bindings:
                 data = data | {name: await self.bindings[name].get()}

@@ -22,6 +22,7 @@ _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {  # A prefix comes after wh
 _BOUND = r"([-+]?[0-9]+(?:\.[0-9]+)?[A-Za-z]*)"
 _RANGE = re.compile(rf"{_BOUND}(!?)-{_BOUND}")
 _INTEGER = re.compile(r"[-+]?[0-9]+")
+_PLAIN = re.compile(r"[0-9]{1,20}")
 _NUMBER = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
@@ -29,7 +30,7 @@ class _Comparison(NamedTuple):
     sign: str
     text: str
     duration: int | None
-    quantity: Fraction | None
+    quantity: Fraction | int | None
 
     def holds(self, value: str | None) -> bool:
         compare = _OPERATORS[self.sign]
@@ -104,7 +105,9 @@ def _duration(text: str) -> int | None:
         return None
 
 
-def _quantity(text: str) -> Fraction | None:
+def _quantity(text: str) -> Fraction | int | None:
+    if _PLAIN.fullmatch(text):  # Ids and ports, which a Fraction would take ten times as long to read and compare.
+        return int(text)
     try:
         return parse_quantity(text)
     except ValueError:
