@@ -88,6 +88,8 @@ class Propagator:
     def _policy_changed(self, key: Key, old: Policy | Replica | None, new: Policy | Replica | None) -> None:
         if isinstance(old, Policy) or isinstance(new, Policy):
             self._input_changed(key, *(root if isinstance(root, Policy) else None for root in (old, new)))
+            if new is None:
+                metrics.PROPAGATION_FAILURES.remove_by_labels({"name": key.name, "namespace": key.namespace})
         if (
             isinstance(old, Replica)
             or isinstance(new, Replica)
@@ -118,7 +120,8 @@ class Propagator:
             self._record(key, await self._deliver(key, wanted, actual) if wanted else None)
         except KubeError as error:
             self._record(key, Undelivered(str(error)))
-            metrics.PROPAGATION_FAILURES.labels(key.root.name, key.root.namespace).inc()
+            if key.root in self.fleet.roots:
+                metrics.PROPAGATION_FAILURES.labels(key.root.name, key.root.namespace).inc()
             raise
         return None
 
