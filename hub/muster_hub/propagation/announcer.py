@@ -14,18 +14,22 @@ from muster_hub.propagation.replica import ReplicaKey
 
 Deed = Literal["propagated to", "updated for", "removed from", "disabled"]
 
+_SMALL_BURST = 10  # Clusters. A larger one is announced only when it has ended.
+
 
 class Announcer:
     def __init__(self, client: Client, roots: Mapping[Key, Policy]) -> None:
         self._client = client
         self._roots = roots
         self._clusters: defaultdict[tuple[Key, Deed], set[str]] = defaultdict(set)
+        self._growing: set[tuple[Key, Deed]] = set()
         self._queue = WorkQueue("events", self._announce, workers=2)
         self._failures: defaultdict[Key, dict[str, str]] = defaultdict(dict)
         self._failure_queue = WorkQueue("failure events", self._announce_failures, workers=1)
         self._disabled_at: dict[Key, tuple[str, int]] = {}
 
     def note(self, key: ReplicaKey, deed: Deed) -> None:
+        self._growing.add((key.root, deed))
         self._clusters[key.root, deed].add(key.cluster)
         self._queue.add((key.root, deed), delay=2)
 
@@ -44,6 +48,11 @@ class Announcer:
 
     async def _announce(self, topic: tuple[Key, Deed]) -> None:
         key, deed = topic
+        is_growing = topic in self._growing
+        self._growing.discard(topic)
+        if is_growing and len(self._clusters[topic]) > _SMALL_BURST:
+            self._queue.add(topic, delay=2)
+            return
         clusters, root = self._clusters.pop(topic, None), self._roots.get(key)
         if not (clusters and root):
             self._disabled_at.pop(key, None)
