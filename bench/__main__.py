@@ -5,6 +5,7 @@ import asyncio
 import importlib
 import os
 import platform
+import signal
 import sys
 import time
 
@@ -33,6 +34,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.names) - set(NAMES):
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(NAMES)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the sandbox is still taken down.
     options = Options(max(given.shrink, 1), given.suites)
     memory = psutil.virtual_memory().total / 2**30
     print(f"{os.cpu_count()} cores, {memory:.0f} GiB, {platform.machine()}, Python {platform.python_version()}")
