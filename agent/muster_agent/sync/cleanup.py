@@ -11,7 +11,7 @@ from muster_agent.sync.caches import Caches
 from muster_agent.sync.templates import Identity
 from muster_common.api import names
 from muster_common.api.policy import Policy
-from muster_common.kube import Client, Forbidden, KubeError, NotFound
+from muster_common.kube import Client, Forbidden, KubeError, NotFound, Reader
 from muster_common.objects import Object, Resource, key_of
 
 log = structlog.get_logger()
@@ -33,6 +33,15 @@ async def unowned_kinds(client: Client, caches: Caches) -> list[Resource]:
                 if registry.has_adapter(resource.api_version, resource.kind):
                     found.setdefault(str(resource), resource)
     return list(found.values())
+
+
+async def may_have_strays(reader: Reader, policy: Policy, resource: Resource, keep: Set[Identity]) -> bool:
+    """From one watched list of an owned kind. A list for each policy would have the server read all for each."""
+    try:
+        found = await reader.list(resource, policy.metadata.namespace, trim=templates.ownership)
+    except KubeError:
+        return True
+    return any(_is_stray(obj, policy, resource, keep) for obj in found)
 
 
 async def sweep(client: Client, policy: Policy, kinds: Iterable[Resource], keep: Set[Identity]) -> None:
@@ -65,11 +74,17 @@ async def left_behind(client: Client, caches: Caches) -> list[str]:
 async def _sweep_kind(client: Client, policy: Policy, resource: Resource, keep: Set[Identity], *, in_use: bool) -> None:
     namespace, name = policy.key
     for obj in await _delivered(client, resource, namespace, f"{names.PARENT_POLICY}={name}", in_use=in_use):
-        key, metadata = key_of(obj), obj["metadata"]
-        wanted = Identity(resource.group, resource.kind, key) in keep
-        if not wanted and templates.parent_of(obj, namespace) == name and "deletionTimestamp" not in metadata:
-            await client.delete(resource, key, uid=metadata["uid"])
-            log.info("template removed", policy=name, kind=resource.kind, template=key.name)
+        if _is_stray(obj, policy, resource, keep):
+            await client.delete(resource, key_of(obj), uid=obj["metadata"]["uid"])
+            log.info("template removed", policy=name, kind=resource.kind, template=key_of(obj).name)
+
+
+def _is_stray(obj: Object, policy: Policy, resource: Resource, keep: Set[Identity]) -> bool:
+    return (
+        templates.parent_of(obj, policy.metadata.namespace) == policy.metadata.name
+        and Identity(resource.group, resource.kind, key_of(obj)) not in keep
+        and "deletionTimestamp" not in obj["metadata"]
+    )
 
 
 async def _delivered(client: Client, resource: Resource, namespace: str, labels: str, *, in_use: bool) -> list[Object]:

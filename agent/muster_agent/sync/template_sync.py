@@ -10,7 +10,7 @@ from muster_agent.engines.interface import group_of
 from muster_agent.engines.registry import Engines, has_adapter
 from muster_agent.sync import status
 from muster_agent.sync.caches import Caches
-from muster_agent.sync.cleanup import FINALIZER, owned_kinds, sweep, unowned_kinds
+from muster_agent.sync.cleanup import FINALIZER, may_have_strays, owned_kinds, sweep, unowned_kinds
 from muster_agent.sync.delivery import Delivery, Memories
 from muster_agent.sync.reports import EventReport, Report
 from muster_agent.sync.status import Outcome
@@ -23,6 +23,7 @@ from muster_common.objects import Key
 from muster_common.service import run_all
 
 _SETTLE_SECONDS = 5  # How long an engine has to answer before its silence is worth a status write.
+_EVERY_POLICY = ""  # Owns the watches that all policies share, and whose changes wake none of them.
 
 
 @dataclass
@@ -33,6 +34,8 @@ class _Progress:
     generation: int = 0
     memories: Memories = field(default_factory=lambda: defaultdict(Memory))
     swept_for: object = None
+    interrupted: bool = False
+    """A write may have landed without an answer, so the next sweep trusts no watch."""
     settle_by: datetime | None = None
 
 
@@ -42,7 +45,7 @@ class TemplateSync:
         self._client = local
         self._caches = caches
         self._queue: WorkQueue[str] = WorkQueue("template-sync", self._reconcile, workers=8)
-        self._watches: Watches[str] = Watches(local, self._queue.add)
+        self._watches: Watches[str] = Watches(local, self._wake)
         self._progress: dict[str, _Progress] = {}
         self._events_about = caches.events.index(lambda event: [event.policy_uid] if event else [])
         caches.events.on_change(self._event_changed)
@@ -52,6 +55,10 @@ class TemplateSync:
     async def run(self) -> None:
         await self._caches.local_synced()
         await run_all(self._queue, self._watches)
+
+    def _wake(self, name: str) -> None:
+        if name != _EVERY_POLICY:
+            self._queue.add(name)
 
     def _event_changed(self, _: Key, __: EventReport | None, event: EventReport | None) -> None:
         if event:
@@ -85,7 +92,7 @@ class TemplateSync:
         settle_by = await self._report(policy, outcomes, progress)
         # A template that failed or is waiting may be the successor of an object that looks unwanted.
         if delivery.incomplete:
-            progress.swept_for = None
+            progress.swept_for, progress.interrupted = None, True
         else:
             await self._clean_up(policy, templates, delivery.wanted, progress)
         return min(filter(None, [settle_by, *delivery.retries]), default=None)
@@ -130,10 +137,13 @@ class TemplateSync:
         question = (keep, set(self._caches.template_kinds.items.values()))
         if progress.swept_for != question:
             kinds = owned_kinds(self._caches)
+            if not progress.interrupted:
+                with self._watches.reader(_EVERY_POLICY) as reader:
+                    kinds = [kind for kind in kinds if await may_have_strays(reader, policy, kind, keep)]
             if FINALIZER in policy.metadata.finalizers or self._has_unowned(templates):
                 kinds += await unowned_kinds(self._client, self._caches)
             await sweep(self._client, policy, kinds, keep)
-            progress.swept_for = question
+            progress.swept_for, progress.interrupted = question, False
         if not self._has_unowned(templates):
             await self._set_finalizer(policy, present=False)
 
