@@ -1,6 +1,7 @@
 """Wires the agent's controllers to its own cluster and to the hub."""
 
 import asyncio
+from asyncio.sslproto import SSLProtocol
 
 from muster_agent.audit.controller import AuditController
 from muster_agent.certificate.controller import CertificateController
@@ -20,6 +21,11 @@ from muster_agent.sync.template_sync import TemplateSync
 from muster_common.kube import Client
 from muster_common.process import Readiness
 from muster_common.service import Runnable, run_all
+
+# asyncio gives each TLS connection a buffer of 256 KiB, and we hold some eighty. A TLS record is 16 KiB at most.
+SSLProtocol.max_size = 32 * 1024
+# Policies are large, and the memory that parsing a page of them takes is not given back.
+_PAGE_SIZE = 50
 
 
 async def join_and_run_agent(
@@ -63,6 +69,7 @@ async def run_agent(
     cluster_namespace: str | None = None,
     kyverno: Choice = Choice.AUTO,
 ) -> None:
+    local.page_size = hub.page_size = _PAGE_SIZE
     namespace = cluster_namespace or cluster_name
     caches = Caches(local, hub, cluster_name=cluster_name, namespace=namespace)
     status_sync = StatusSync(hub, caches)

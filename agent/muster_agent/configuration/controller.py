@@ -14,6 +14,7 @@ from muster_agent.configuration.records import inheriting, records_of
 from muster_agent.configuration.schedule import rendering_settings
 from muster_agent.configuration.size import fitted
 from muster_agent.configuration.status import next_status, terminating_status, unstorable_status
+from muster_agent.sync.content import digest
 from muster_common import clock
 from muster_common.api.base import Unreadable
 from muster_common.api.configuration import ConfigurationPolicy, ConfigurationPolicyStatus, RelatedObject
@@ -31,8 +32,8 @@ class _Tracked:
     uid: str
     revision: object = None
     memory: Memory = field(default_factory=Memory)
-    sent: Object | None = None
-    """The status that we wrote last."""
+    sent: str = ""
+    """A digest of the status that we wrote last."""
     unsaved: list[RelatedObject] | None = None
     """The records of a status that could not be written, as nothing else says which objects we created."""
 
@@ -70,7 +71,7 @@ class ConfigurationController:
     def _policy_changed(self, key: Key, old: Object | None, new: Object | None) -> None:
         tracked = self._tracked.get(key)
         same = old and new and _revision(old) == _revision(new) and _is_held(old) <= _is_held(new)
-        if not (same and new and tracked and new.get("status") == tracked.sent):
+        if not (same and new and tracked and digest(new.get("status")) == tracked.sent):
             self._queue.add(key)
 
     async def _reconcile(self, key: Key) -> datetime | None:
@@ -161,12 +162,11 @@ class ConfigurationController:
         return True
 
     async def _write(self, stored: Object, status: ConfigurationPolicyStatus, tracked: _Tracked) -> None:
-        tracked.sent = status.dump_compact()
-        if tracked.sent != stored.get("status"):
+        wanted = status.dump_compact()
+        tracked.sent = digest(wanted)
+        if wanted != stored.get("status"):
             resource = ConfigurationPolicy.resource
-            self._policies.remember(
-                await self._client.set_status(resource, key_of(stored), tracked.sent, uid=tracked.uid)
-            )
+            self._policies.remember(await self._client.set_status(resource, key_of(stored), wanted, uid=tracked.uid))
 
 
 def _policy_of(stored: Object) -> ConfigurationPolicy:

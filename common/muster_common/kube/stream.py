@@ -55,6 +55,8 @@ class Query:
 class View:
     """The current answer to one query. Objects are kept as bytes, which take half the memory."""
 
+    __slots__ = ("_entries", "_listed_at", "_loading", "is_loaded", "owners", "query", "stream")
+
     def __init__(self, stream: "Stream", query: Query) -> None:
         self.stream = stream
         self.query = query
