@@ -69,7 +69,8 @@ def test_the_proxy_records_refuses_streams_and_cuts(sandbox, hub, namespace):
         assert client.get("ConfigMap", "first", namespace)
         assert throttled.hits == 1
 
-        url = f"{proxy.url}/api/v1/namespaces/{namespace}/configmaps?watch=true&fieldSelector=metadata.name=second"
+        query = "watch=true&resourceVersion=0&fieldSelector=metadata.name=second"
+        url = f"{proxy.url}/api/v1/namespaces/{namespace}/configmaps?{query}"
         opener = build_opener(ProxyHandler({}))
         with opener.open(url) as watch:
             hub.apply(config_map("second", namespace))

@@ -72,7 +72,7 @@ class ControlPlane:
         }
         return yaml.safe_dump(config, encoding="utf-8")
 
-    def etcd(self) -> Program:
+    def etcd(self, overrides: Mapping[str, str]) -> Program:
         peer_url = f"https://{reserve_address()}"
         tls = {
             "cert-file": self._file("etcd.crt"),
@@ -93,8 +93,9 @@ class ControlPlane:
                 **{f"--{side}{flag}": value for side in ("", "peer-") for flag, value in tls.items()},
                 "--logger": "zap",
                 "--unsafe-no-fsync": "true",
-                # Without this, a list of a kind that nobody writes times out.
+                # Without this, a kind that nobody writes times out when listed at a version, or watched without one.
                 "--experimental-watch-progress-notify-interval": "1s",
+                **overrides,
             },
             ready=Probe(
                 url=f"{self._etcd_url}/health", authority=self._home / "etcd-ca.crt", identity=self._home / "etcd.pem"

@@ -21,11 +21,18 @@ Provider = Literal["process", "kind"]
 class Sandbox:
     """The sandbox in a directory. All state is on disk, so any process can pick up one that another started."""
 
-    def __init__(self, directory: Path, progress: Callable[[str], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        directory: Path,
+        progress: Callable[[str], None] = lambda _: None,
+        *,
+        etcd_flags: Mapping[str, str] | None = None,
+    ) -> None:
         self.directory = directory.resolve()
         self.kubectl = self.directory / "bin" / "kubectl"
         self._files = Directory(self.directory)
         self._progress = progress
+        self._etcd_flags = etcd_flags or {}
         self._kind = kind.KindClusters(self._files)
         self.processes = Processes(self._files)
 
@@ -158,7 +165,7 @@ class Sandbox:
             self._files.write(kubeconfigs[name], plane.kubeconfig("admin", ["system:masters"]))
 
         async def start_plane(plane: ControlPlane) -> None:
-            await self.processes.run(plane.etcd())
+            await self.processes.run(plane.etcd(self._etcd_flags))
             await self.processes.run(plane.api_server())
             if bare:
                 await self.processes.run(plane.controller_manager())
