@@ -2,9 +2,10 @@
 
 import pytest
 
-from e2e.harness import config_map, eventually, place, policy, replicas, states
+from e2e.harness import config_map, eventually, place, policy, proxied, replicas, states
 from e2e.harness.guard import refusal
 
+POLICY = "AdmissionPolicy.muster.dev"  # Kubewarden has a kind of that name too.
 SETTINGS = ("ConfigMap", "muster-webhook", "muster-agent")
 CONFIGURATIONS = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
@@ -50,7 +51,7 @@ def try_out(cluster, manifest):
 
 def message(cluster, name):
     """What the AdmissionPolicy says of its present generation."""
-    stored = cluster.get("AdmissionPolicy", name) or {}
+    stored = cluster.get(POLICY, name) or {}
     status = stored.get("status")
     is_current = status and status["observedGeneration"] == stored["metadata"]["generation"]
     return status["history"][0]["message"] if is_current else ""
@@ -91,7 +92,7 @@ def test_a_kyverno_policy_from_the_hub_warns_mutates_refuses_and_reports(hub, cl
         assert "example.com/team" not in cluster1.kubectl(*arguments)
 
         hub.apply(policy("p", namespace, rules, remediation="enforce"))
-        eventually(lambda: cluster1.get("AdmissionPolicy", namespace)["spec"]["remediationAction"] == "enforce")
+        eventually(lambda: cluster1.get(POLICY, namespace)["spec"]["remediationAction"] == "enforce")
         eventually(lambda: message(cluster1, namespace))
         offender = pod("tmp", namespace, "app:latest")
         denial = try_out(cluster1, offender)
@@ -116,7 +117,7 @@ def test_a_kyverno_policy_from_the_hub_warns_mutates_refuses_and_reports(hub, cl
         eventually(lambda: reported(cluster1, namespace) == {("good", "pinned"): "pass", ("good", "named"): "pass"})
     finally:
         hub.delete("Policy", "p", namespace)
-        eventually(lambda: not cluster1.get("AdmissionPolicy", namespace))
+        eventually(lambda: not cluster1.get(POLICY, namespace))
     eventually(lambda: not reported(cluster1, namespace))
     eventually(lambda: not any(cluster1.get(kind, "muster-rules") for kind in CONFIGURATIONS))
 
@@ -162,11 +163,34 @@ def test_an_admission_policy_is_compliant_only_when_loaded_served_and_evaluated(
             assert "failed calling webhook" in try_out(cluster1, other)
             for spared in ("kube-system", "muster-agent"):
                 assert not try_out(cluster1, other | {"metadata": {"name": "other", "namespace": spared}})
-            cluster1.patch("AdmissionPolicy", namespace, {"metadata": {"annotations": {"still": "editable"}}})
+            cluster1.patch(POLICY, namespace, {"metadata": {"annotations": {"still": "editable"}}})
             eventually(lambda: "the rules are not in force" in message(cluster1, namespace))
-            cluster1.delete("AdmissionPolicy", namespace)
+            cluster1.delete(POLICY, namespace)
             cluster1.delete("ValidatingWebhookConfiguration", "muster-rules")
             eventually(lambda: not try_out(cluster1, other))
     finally:
-        cluster1.delete("AdmissionPolicy", namespace)
+        cluster1.delete(POLICY, namespace)
         eventually(lambda: not any(cluster1.get(kind, "muster-rules") for kind in CONFIGURATIONS))
+
+
+def test_a_group_that_cannot_be_discovered_is_never_taken_for_compliant(sandbox, cluster1, namespace):
+    def named(kind):
+        check = {"message": "choose a name", "pattern": {"metadata": {"name": "!tmp*"}}}
+        return {"name": kind.lower(), "match": matching(kind, namespace), "validate": check}
+
+    def state():
+        return cluster1.get(POLICY, namespace)["status"]["compliant"]
+
+    cluster1.kubectl("create", "role", "tmp", "--verb=get", "--resource=pods", "-n", namespace)
+    rbac, rules = "/apis/rbac.authorization.k8s.io/v1$", [named("ConfigMap"), named("Role")]
+    try:
+        with proxied(sandbox, "agent/cluster1", wait=False) as proxy:
+            proxy.fail("GET", rbac, 500, times=2)
+            down = proxy.fail("GET", rbac, 503)
+            cluster1.apply(admission_policy(namespace, rules=rules, admission=False, remediationAction="inform"))
+            assert "discovery of the API group rbac" in eventually(lambda: message(cluster1, namespace))
+            assert (state(), down.hits > 0) == ("Unknown", True)
+            proxy.heal()
+            eventually(lambda: state() == "NonCompliant")
+    finally:
+        cluster1.delete(POLICY, namespace)

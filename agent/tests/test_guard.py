@@ -83,6 +83,13 @@ async def test_a_kind_that_never_answers_does_not_hide_what_a_namespace_holds(mo
     assert await asyncio.wait_for(finder.in_namespace(guard(), "shop"), 30) == locked
 
 
+async def test_a_namespace_is_not_called_free_of_locks_while_a_group_is_undiscovered():
+    finder = search.Search(None, list)
+    finder._catalogue.failures = {"apps": search.KubeError("apps is down")}
+    with pytest.raises(search.KubeError, match="apps is down"):
+        await finder.in_namespace(guard(), "shop")
+
+
 def test_a_refusal_says_by_what_and_how_to_unlock():
     strict, request = guard("prod", message="Ask the DBAs.", **ADMINS), review("DELETE", LOCKED, name="")
     objection = rules.is_locked(strict, request.resource, request.key)

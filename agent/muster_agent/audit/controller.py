@@ -11,6 +11,7 @@ from muster_agent.admission.policies.entries import DOMAIN, PROBE_LABEL, probe_v
 from muster_agent.admission.policies.lookups import LookupCache
 from muster_agent.admission.policies.reviewer import probe_answer
 from muster_agent.admission.policies.rule_set import PHASES, read_rule_set
+from muster_agent.admission.policies.targets import groups_in_doubt
 from muster_agent.audit import findings
 from muster_agent.audit.ledger import Ledger
 from muster_agent.audit.publisher import Publisher
@@ -101,7 +102,7 @@ class AuditController:
 
     async def _audit(self, key: Key, stored: Object, audit: _Audit) -> datetime | None:
         ledger = audit.ledger
-        gaps = await self._follow_kinds(audit)
+        gaps = self._undiscovered(audit) + await self._follow_kinds(audit)
         caches = [self._subjects.caches[resource] for resource in ledger.resources]
         if not all(cache.tried.is_set() for cache in caches):
             return probing.PROBE_EVERY + clock.now()
@@ -127,6 +128,11 @@ class AuditController:
         )
         await self._write_status(key, stored, finding)
         return max(audit.probe_at, clock.now() + probing.PATIENCE)
+
+    def _undiscovered(self, audit: _Audit) -> list[str]:
+        compiled, failures = audit.ledger.rule_set.compiled, self._catalogue.failures
+        groups = groups_in_doubt([*compiled.validates, *compiled.mutates], self._catalogue.resources, failures)
+        return [f"discovery of the API group {group or 'core'} failed: {failures[group]}" for group in groups]
 
     async def _follow_kinds(self, audit: _Audit) -> list[str]:
         """Returns what went wrong."""

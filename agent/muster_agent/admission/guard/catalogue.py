@@ -2,20 +2,24 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import datetime
 
 from muster_common import clock
-from muster_common.kube import Client, Informer, KubeError, WorkQueue
+from muster_common.kube import ApiError, Client, Informer, KubeError, WorkQueue
 from muster_common.objects import CRDS, Resource, version_of
 from muster_common.service import run_all
 
 _REFRESH_SECONDS = 120  # Aggregated APIs come and go without a CRD.
+_RETRY_SECONDS = 10
+_FIRST_TRIES = 8  # With the queue's backoff, about 12 s.
 
 
 class Catalogue:
     def __init__(self, client: Client, on_change: Callable[[], None]) -> None:
         self.resources: list[Resource] = []
+        self.failures: dict[str, KubeError] = {}
+        """The groups of which `resources` may lack kinds, and why."""
+        self._tries = 0
         self._client = client
         self._on_change = on_change
         self._by_version: dict[str, list[Resource]] = {}
@@ -33,15 +37,31 @@ class Catalogue:
             "v1",
             *(v["groupVersion"] for group in groups for v in (group["preferredVersion"], *group["versions"])),
         ]
-        await asyncio.gather(*map(self._discover, set(versions)))
+        failures: dict[str, KubeError] = {}
+
+        async def discover(version: str) -> None:
+            try:
+                self._by_version[version] = list((await self._client.discover(version)).values())
+            except KubeError as error:  # One aggregated API that is down must not hide the others.
+                failures[version.rpartition("/")[0]] = error
+
+        await asyncio.gather(*map(discover, set(versions)))
+        self._tries += 1
+        # Rules on a missing kind would be unregistered, so at the start we wait out what looks like a passing fault.
+        if not self.resources and self._tries < _FIRST_TRIES and (passing := [*filter(_may_pass, failures.values())]):
+            raise passing[0]
         found: dict[str, Resource] = {}
         for version in versions:
             for resource in self._by_version.get(version, ()):
                 found.setdefault(str(resource), resource)
-        self.resources = [resource for resource in found.values() if resource.watchable and resource.kind != "Event"]
-        self._on_change()
-        return clock.after(_REFRESH_SECONDS)
+        resources = [resource for resource in found.values() if resource.watchable and resource.kind != "Event"]
+        failed_alike = failures and (resources, failures.keys()) == (self.resources, self.failures.keys())
+        self.resources, self.failures = resources, failures
+        if not failed_alike:
+            self._on_change()
+        return clock.after(_RETRY_SECONDS if failures else _REFRESH_SECONDS)
 
-    async def _discover(self, version: str) -> None:
-        with suppress(KubeError):  # One aggregated API that is down must not hide the others.
-            self._by_version[version] = list((await self._client.discover(version)).values())
+
+def _may_pass(error: KubeError) -> bool:
+    """503 is the API server's word for an aggregated API that is down, which can last for days."""
+    return not (isinstance(error, ApiError) and error.code == 503)

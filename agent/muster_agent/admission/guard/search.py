@@ -81,7 +81,8 @@ class Search:
         # What was found is an answer, whichever other kinds could not be listed.
         if found := next((result for result in results if isinstance(result, Locked)), None):
             return found
-        if failure := next((result for result in results if isinstance(result, BaseException)), None):
+        failures = (*results, *self._catalogue.failures.values())
+        if failure := next((result for result in failures if isinstance(result, BaseException)), None):
             raise failure
         return None
 
@@ -101,7 +102,7 @@ class Search:
         """An owner is in its dependant's namespace, or in none."""
         failure = None
         for (lock, resource), informer in list(self._dependants.items()):
-            if lock == guard.lock and informer.items and guard.covers(resource):
+            if informer.items and lock == guard.lock and guard.covers(resource):
                 for key, owners in list(informer.items.items()):
                     if namespace in ("", key.namespace) and self._is_guarded(guard, key):
                         try:

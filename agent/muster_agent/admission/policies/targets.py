@@ -1,10 +1,10 @@
 """From the kinds that rules name to the resources that a cluster serves."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from muster_agent.rules.model import Target
 from muster_common.objects import Resource
-from muster_common.wildcards import matches
+from muster_common.wildcards import has_wildcard, matches
 
 
 def is_about(target: Target, resource: Resource) -> bool:
@@ -15,3 +15,9 @@ def is_about(target: Target, resource: Resource) -> bool:
 
 def resources_of(target: Target, served: Iterable[Resource]) -> list[Resource]:
     return [resource for resource in served if is_about(target, resource)]
+
+
+def groups_in_doubt(targets: Sequence[Target], served: Sequence[Resource], undiscovered: Iterable[str]) -> list[str]:
+    """Those groups that may hold a kind which the targets name, and which is not among the `served`."""
+    open_ended = [t for t in targets if has_wildcard(t.kind or t.plural) or not resources_of(t, served)]
+    return sorted(group for group in undiscovered if any(matches(target.group, group) for target in open_ended))

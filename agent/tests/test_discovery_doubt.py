@@ -1,0 +1,19 @@
+import pytest
+
+from muster_agent.admission.policies.targets import groups_in_doubt
+from muster_agent.rules.model import Target
+from muster_common.objects import CONFIG_MAPS
+
+CASES = {  # The group and kind that a rule names, and which of the undiscovered `apps` and `batch` could hold it.
+    "a kind that was found": ("*", "ConfigMap", []),
+    "a kind that was not": ("*", "Job", ["apps", "batch"]),
+    "a kind in one of them": ("batch", "Job", ["batch"]),
+    "a kind in another group": ("example.com", "Job", []),
+    "a pattern, though it found something": ("*", "Config*", ["apps", "batch"]),
+}
+
+
+@pytest.mark.parametrize(("group", "kind", "doubted"), CASES.values(), ids=list(CASES))
+def test_which_undiscovered_groups_leave_a_rule_in_doubt(group, kind, doubted):
+    target = Target(group, "*", kind, "", "", frozenset("*"))
+    assert groups_in_doubt([target], [CONFIG_MAPS], ["batch", "apps"]) == doubted
