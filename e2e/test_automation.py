@@ -117,9 +117,15 @@ def test_drift_runs_a_playbook_once_for_each_violation(sandbox, hub, cluster1, c
     with proxied(sandbox, "automation") as proxy:
         hub.apply(wanting(remediation="inform"))
         eventually(lambda: states(hub, root) == {"cluster1": "Compliant", "cluster2": "NonCompliant"})
-        lost = proxy.fail("PATCH", "policyautomations/once/status", 409, times=1)
+        lost = proxy.fail("PATCH", "policyautomations/once/status", 409)
         hub.patch("PolicyAutomation", "once", namespace, {"metadata": {"annotations": {RERUN: "true"}}})
-        eventually(lambda: lost.hits and "claimedJob" not in current(hub, once)["status"])
+        # While its claim stands a job would be made again if deleted, so it must not have run.
+        eventually(lambda: lost.hits and len(proxy.seen("GET", "ansiblejobs/once-manual")) >= 3)
+        claimed = hub.get("AnsibleJob", current(hub, once)["status"]["claimedJob"]["name"], namespace)
+        assert "status" not in claimed
+        proxy.heal(lost)
+        assert ended(hub, claimed)["phase"] == "Failed"
+        assert "claimedJob" not in current(hub, once)["status"]
         assert all("labelSelector=!" in request.path for request in proxy.seen("GET", r"/v1/policies(\?|$)"))
         assert proxy.seen("GET", r"/v1/policies\?.*watch")
     assert (len(jobs_of(hub, namespace, "once")), len(jobs_of(hub, namespace, "every"))) == (2, 1)

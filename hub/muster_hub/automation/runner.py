@@ -10,7 +10,7 @@ import structlog
 from prometheus_client import Counter
 
 from muster_common import clock
-from muster_common.api.automation import AnsibleJob, AnsibleJobStatus
+from muster_common.api.automation import AnsibleJob, AnsibleJobStatus, PolicyAutomation
 from muster_common.kube import Client, Forbidden, WorkQueue
 from muster_common.objects import CONFIG_MAPS, SECRETS, Key
 from muster_common.service import run_all
@@ -19,6 +19,7 @@ from muster_hub.automation.execution import execute
 from muster_hub.automation.playbooks import CannotRun, Playbook
 
 _RECHECK_SECONDS = 10  # kopf does not report a deletion that happened while its watch was down.
+_CLAIM_SECONDS = 0.5
 _INTERRUPTED = AnsibleJobStatus(
     phase="Interrupted",
     reason="RunnerStopped",
@@ -80,6 +81,8 @@ class Runner:
             return None
         match job.status.phase:
             case None:
+                if await self._is_being_made(job):
+                    return clock.after(_CLAIM_SECONDS)
                 await self._write(job, AnsibleJobStatus(phase="Pending"))
                 self._slots.add(key)
             case "Pending":
@@ -94,6 +97,15 @@ class Runner:
                     return due
                 await self._client.delete(AnsibleJob.resource, key, uid=job.metadata.uid)
         return None
+
+    async def _is_being_made(self, job: AnsibleJob) -> bool:
+        """Until its automation has let go of the claim, a job that ran and was deleted would be made again."""
+        for owner in job.metadata.owner_references:
+            if owner.get("kind") == PolicyAutomation.resource.kind:
+                stored = await self._client.get(PolicyAutomation.resource, Key(job.metadata.namespace, owner["name"]))
+                if (stored or {}).get("status", {}).get("claimedJob", {}).get("name") == job.metadata.name:
+                    return True
+        return False
 
     async def _run_job(self, key: Key) -> None:
         job = await self._read(key)
