@@ -4,11 +4,13 @@ from base64 import b64encode
 
 from e2e.harness import config_map, eventually, proxied
 from e2e.harness.configuration import AGENT, manifest, open_crd
+from e2e.harness.guard import refusal
 
 FINALIZER = "policy.open-cluster-management.io/delete-related-objects"
 UNINSTALLING = "policy.open-cluster-management.io/uninstalling"
 IF_CREATED = {"remediation": "enforce", "pruneObjectBehavior": "DeleteIfCreated"}
 ALL = {"remediation": "enforce", "pruneObjectBehavior": "DeleteAll"}
+NEVER = {"compliant": "never"}
 
 
 def names(cluster, namespace):
@@ -117,6 +119,25 @@ def test_cleanup_ends_when_the_kind_is_gone_or_the_agent_leaves(sandbox, cluster
             cluster1.patch("Namespace", "cluster1", {"metadata": {"annotations": {UNINSTALLING: None}}})
         eventually(lambda: idle.get()["metadata"]["finalizers"] == [FINALIZER])
         assert names(cluster1, namespace) == {"kept", "idle"}
+
+
+def test_an_object_is_pruned_though_its_recorded_version_is_no_longer_served(cluster1, namespace, new_policy):
+    group = f"{namespace}.example.com"
+    crd = open_crd(group, "Gadget")
+    [v1] = crd["spec"]["versions"]
+    cluster1.apply(crd)
+    policy = new_policy(manifest(f"{group}/v1", "Gadget", "old", namespace), evaluationInterval=NEVER, **ALL)
+    policy.reports("Compliant")
+
+    crd["spec"]["versions"] = [v1 | {"served": False, "storage": False}, v1 | {"name": "v2"}]
+    cluster1.apply(crd)
+    eventually(lambda: refusal(cluster1.request, "GET", f"/apis/{group}/v1", None))
+    moved = f"/apis/{group}/v2/namespaces/{namespace}/gadgets/old"
+    eventually(lambda: not refusal(cluster1.request, "GET", moved, None))
+    policy.delete()
+    eventually(lambda: policy.get() is None)
+    assert "not found" in refusal(cluster1.request, "GET", moved, None)
+    cluster1.delete("CustomResourceDefinition", crd["metadata"]["name"])
 
 
 def test_pruning_follows_the_namespace_selection_across_a_restart(sandbox, cluster1, namespace, new_policy):

@@ -1,12 +1,14 @@
 """Deletes what a policy has left behind, and keeps the finalizer that gives it the time to."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import structlog
 
 from muster_agent.configuration.pruning import FINALIZER, Claim, Claims, refused, signals_uninstall, waiting
 from muster_agent.configuration.records import key_in, managed_uid, was_created
 from muster_agent.configuration.redaction import safe_text
+from muster_agent.versions import served_as
 from muster_common.api.base import Unreadable
 from muster_common.api.configuration import ConfigurationPolicy, RelatedObject
 from muster_common.kube import ApiError, Client, Conflict, Informer, KubeError, UnknownKind
@@ -98,12 +100,9 @@ class Pruner:
         return [Claims(other) for other in policies.values()]
 
     async def _prune_one(self, owner: Key, entry: RelatedObject, others: Sequence[Claims]) -> None:
-        try:
-            resource = await self._client.resolve(entry.object.api_version, entry.object.kind)
-        except UnknownKind:
+        if (found := await self._find(entry)) is None:
             return
-        if (live := await self._recorded_object(resource, entry)) is None:
-            return
+        resource, live = found
         if not live["metadata"].get("deletionTimestamp"):
             if self._is_taken_over(entry, others):
                 return
@@ -112,10 +111,21 @@ class Pruner:
             except Conflict:
                 raise _Held("it changed while being deleted") from None
             log.info("pruned", policy=str(owner), kind=resource.kind, object=str(key_in(entry)))
-            live = await self._recorded_object(resource, entry)
-        if live:
-            finalizers = ", ".join(sorted(live["metadata"].get("finalizers") or ()))
-            raise _Held("it is still being deleted" + (finalizers and f", waiting for the finalizers: {finalizers}"))
+            if (left := await self._recorded_object(resource, entry)) is None:
+                return
+            live = left
+        finalizers = ", ".join(sorted(live["metadata"].get("finalizers") or ()))
+        raise _Held("it is still being deleted" + (finalizers and f", waiting for the finalizers: {finalizers}"))
+
+    async def _find(self, entry: RelatedObject) -> tuple[Resource, Object] | None:
+        """An object outlives the version of its API that was recorded, and then is "not found" at that address."""
+        with suppress(UnknownKind):
+            recorded = await self._client.resolve(entry.object.api_version, entry.object.kind)
+            if live := await self._recorded_object(recorded, entry):
+                return recorded, live
+        served = await served_as(self._client, entry.object.api_version, entry.object.kind)
+        live = await self._recorded_object(served, entry) if served else None
+        return (served, live) if served and live else None
 
     async def _recorded_object(self, resource: Resource, entry: RelatedObject) -> Object | None:
         live = await self._client.get(resource, key_in(entry))
