@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import contextmanager
 from functools import cache
 
 
@@ -16,5 +17,17 @@ def wait_for(coroutine):
     future = asyncio.run_coroutine_threadsafe(coroutine, _loop())
     try:
         return future.result()
+    finally:
+        future.cancel()
+
+
+@contextmanager
+def in_background(coroutine):
+    """Run a coroutine for the length of a `with` block, and raise what it does."""
+    future = asyncio.run_coroutine_threadsafe(coroutine, _loop())
+    try:
+        yield
+        if future.done():
+            future.result()
     finally:
         future.cancel()

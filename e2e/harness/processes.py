@@ -6,11 +6,15 @@ from urllib.request import ProxyHandler, build_opener
 from prometheus_client.parser import text_string_to_metric_families
 
 
-def metrics(sandbox, process, name, /, **labels):
-    """The values of the samples in a process's /metrics that have this name and these labels."""
+def exposition(sandbox, process):
     address = sandbox.processes.program(process).flags["--health-address"]
     with build_opener(ProxyHandler({})).open(f"http://{address}/metrics", timeout=30) as answer:
-        families = text_string_to_metric_families(answer.read().decode())
+        return answer.read().decode()
+
+
+def metrics(sandbox, process, name, /, **labels):
+    """The values of the samples in a process's /metrics that have this name and these labels."""
+    families = text_string_to_metric_families(exposition(sandbox, process))
     samples = (sample for family in families for sample in family.samples)
     return [sample.value for sample in samples if sample.name == name and labels.items() <= sample.labels.items()]
 

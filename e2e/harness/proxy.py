@@ -1,6 +1,8 @@
 """A loopback proxy before a real API server, which records requests and injects faults."""
 
+import asyncio
 import json
+import random
 import re
 import tempfile
 from contextlib import contextmanager
@@ -42,19 +44,27 @@ class Fault:
     status: int
     times: int | None
     retry_after: int | None
+    chance: float = 1
+    late: bool = False
     hits: int = 0
+
+    def strikes(self, request):
+        return request.matches(self.method, self.path) and self.hits != self.times and random.random() < self.chance
 
 
 class FaultProxy:
     """Forwards as the kubeconfig `upstream`, unless a request has its own token. Give clients `self.kubeconfig`.
 
     Patterns are regular expressions. `method` must match whole; `path` is searched for in the path and query.
+    Each request, and each piece of a watch, is held for `delay` seconds.
     """
 
     def __init__(self, upstream):
         self.requests = []
+        self.delay = 0
         self._upstream = wait_for(load_credentials(upstream))
         self._faults = []
+        self._stalled = []
         self._watches = {}
 
     def __enter__(self):
@@ -85,14 +95,24 @@ class FaultProxy:
         """The requests that could have changed something, which dry runs cannot."""
         return [request for request in self.seen("POST|PUT|PATCH|DELETE") if "dryRun=" not in request.path]
 
-    def fail(self, method, path, status, *, times=None, retry_after=None):
-        """Answer matching requests with `status`, `times` times or until `heal`. The result counts its `hits`."""
-        fault = Fault(method, path, status, times, 1 if retry_after is None and status == 429 else retry_after)
+    @property
+    def open_watches(self):
+        return list(self._watches.values())
+
+    def fail(self, method, path, status, *, times=None, retry_after=None, chance=1, late=False):
+        """Answer matching requests with `status`, `times` times or until `heal`. The result counts its `hits`.
+
+        `chance` is the share of them to fail. With `late`, the server carries a request out, and its answer is lost.
+        """
+        retry_after = 1 if retry_after is None and status == 429 else retry_after
+        fault = Fault(method, path, status, times, retry_after, chance, late)
         self._faults = [*self._faults, fault]
         return fault
 
     def heal(self, fault=None):
-        """End one fault, or all."""
+        """End one fault, or all, delays and stalls included."""
+        if fault is None:
+            self.delay, self._stalled = 0, []
         self._faults = [other for other in self._faults if fault not in (None, other)]
 
     @contextmanager
@@ -102,6 +122,15 @@ class FaultProxy:
             yield fault
         finally:
             self.heal(fault)
+
+    @contextmanager
+    def stalling(self, path):
+        """Keep the events of matching watches back, as a connection does that has died unnoticed."""
+        self._stalled = [*self._stalled, path]
+        try:
+            yield
+        finally:
+            self._stalled = [other for other in self._stalled if other != path]
 
     def cut_watches(self, path=""):
         """Drop the connections of open watches, as a network fault would, and return how many."""
@@ -135,20 +164,21 @@ class FaultProxy:
     async def _handle(self, incoming):
         request = Request(incoming.method, unquote(incoming.raw_path))
         self.requests.append(request)
-        for fault in self._faults:
-            if request.matches(fault.method, fault.path) and fault.hits != fault.times:
-                fault.hits += 1
+        if fault := next((fault for fault in self._faults if fault.strikes(request)), None):
+            fault.hits += 1
+            if not fault.late:
                 return _refusal(request, fault)
         transport = incoming.transport
         try:
-            return await self._forward(incoming, request)
+            await asyncio.sleep(self.delay)
+            return await self._forward(incoming, request, fault)
         except (aiohttp.ClientError, ConnectionError):
             transport.abort()  # The client should see a dead server, not a live proxy.
             return web.Response(status=502)
         finally:
             self._watches.pop(transport, None)
 
-    async def _forward(self, incoming, request):
+    async def _forward(self, incoming, request, late_fault):
         upstream, headers = self._upstream, _end_to_end(incoming.headers)
         own_token = "Authorization" in incoming.headers
         if upstream.authorization and not own_token:
@@ -162,13 +192,22 @@ class FaultProxy:
             data=await incoming.read() or None,
             allow_redirects=False,
         ) as answer:
+            if late_fault:
+                return _refusal(request, late_fault)
             response = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
             if request.is_watch:
                 self._watches[incoming.transport] = request
             await response.prepare(incoming)
             async for chunk in answer.content.iter_any():
+                if request.is_watch:
+                    await self._hold_back(request)
                 await response.write(chunk)
             return response
+
+    async def _hold_back(self, watch):
+        await asyncio.sleep(self.delay)
+        while any(watch.matches("GET", path) for path in self._stalled):  # noqa: ASYNC110 - another thread ends it.
+            await asyncio.sleep(0.05)
 
 
 @contextmanager
@@ -177,7 +216,7 @@ def proxied(sandbox, process, flag="--kubeconfig", *, wait=True):
 
     `flag` picks the connection: an agent's `--kubeconfig` reaches its cluster, and `--hub-kubeconfig` the hub.
     """
-    with _proxy_for(sandbox, process, flag) as proxy, sandbox.stopped(process):
+    with proxy_for(sandbox, process, flag) as proxy, sandbox.stopped(process):
         try:
             sandbox.start(process, flags={flag: str(proxy.kubeconfig)}, wait=wait)
             yield proxy
@@ -185,7 +224,7 @@ def proxied(sandbox, process, flag="--kubeconfig", *, wait=True):
             sandbox.stop(process)
 
 
-def _proxy_for(sandbox, process, flag):
+def proxy_for(sandbox, process, flag):
     if flag != "--hub-kubeconfig":
         return FaultProxy(sandbox.processes.program(process).flags[flag])
     with tempfile.NamedTemporaryFile() as identity:
