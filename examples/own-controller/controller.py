@@ -48,7 +48,10 @@ def main(namespace: str) -> None:
     while True:
         # A new watch starts with every policy, so each is judged again every 30 seconds.
         listing = custom.list_namespaced_custom_object
-        for event in watch.Watch().stream(listing, GROUP, VERSION, namespace, PLURAL, timeout_seconds=30):
+        events = watch.Watch().stream(
+            listing, GROUP, VERSION, namespace, PLURAL, resource_version="0", timeout_seconds=30
+        )
+        for event in events:
             if event["type"] != "DELETED":
                 report(custom, event["object"], *judge(core, event["object"]["spec"]))
 
