@@ -1,17 +1,21 @@
 """Each limit, through the command that meets it, under the kernel's caps on memory and CPU time."""
 
 import json
+import resource
 import sys
+from pathlib import Path
 
 import pytest
 
 from e2e.harness import config_map, config_policy, place, policy
-from e2e.harness.capped import capped_muster
-from e2e.harness.manifests import global_binding
+from e2e.harness.forking import run_muster
+from e2e.harness.manifests import CLUSTER_GROUP, global_binding
 from muster_cli.plan import snapshot
+from muster_hub.placement.set_controller import STANDING_SETS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
 
+CAPS = {resource.RLIMIT_AS: 2**30, resource.RLIMIT_CPU: 20, resource.RLIMIT_CORE: 0}
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
 GENERATOR = {
     "apiVersion": "policy.open-cluster-management.io/v1",
@@ -28,7 +32,17 @@ SUITE = {
     "resources": ["c.yaml"],
     "results": [{"policy": "p", "rule": "r", "kind": "ConfigMap", "result": "pass"}],
 }
-HUB = {"format": snapshot.FORMAT, "version": snapshot.VERSION, "objects": [global_binding("policies")]}
+FLEET = [
+    {
+        "apiVersion": f"{CLUSTER_GROUP}/v1",
+        "kind": "ManagedCluster",
+        "metadata": {"name": "east"},
+        "spec": {"hubAcceptsClient": True},
+    },
+    STANDING_SETS["global"].dump(),
+    global_binding("policies"),
+]
+HUB = {"format": snapshot.FORMAT, "version": snapshot.VERSION, "objects": FLEET}
 BESIDE = {
     "g.yaml": GENERATOR,
     "kyverno-test.yaml": SUITE,
@@ -118,15 +132,21 @@ REFUSED = {
 }
 
 
-def outcome(directory, command, content):
+@pytest.fixture(autouse=True)
+def _in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def outcome(command, content):
     for name, text in (BESIDE | {"f.yaml": content}).items():
-        (directory / name).write_text(text if isinstance(text, str) else json.dumps(text))
-    return capped_muster(directory, *command.split())
+        Path(name).write_text(text if isinstance(text, str) else json.dumps(text))
+    result = run_muster(*command.split(), caps=CAPS)
+    return result.returncode, result.stdout + result.stderr
 
 
 @pytest.mark.parametrize(("given", "refusal"), REFUSED.values(), ids=list(REFUSED))
-def test_a_runaway_is_refused_in_words(tmp_path, given, refusal):
-    code, output = outcome(tmp_path, *given)
+def test_a_runaway_is_refused_in_words(given, refusal):
+    code, output = outcome(*given)
     assert "Traceback" not in output
     assert code in (1, 2)
     assert refusal in output
@@ -134,6 +154,17 @@ def test_a_runaway_is_refused_in_words(tmp_path, given, refusal):
 
 
 ROOT = policy("p", "policies")
+
+
+def test_a_plan_says_that_a_placement_was_stopped():
+    where, bound = place(ROOT)
+    greedy = "['a']" + ".map(a, a+a+a+a+a+a+a+a+a+a)" * 11 + "[0] == ''"
+    where["spec"]["predicates"] = [{"requiredClusterSelector": {"celSelector": {"celExpressions": [greedy]}}}]
+    code, output = outcome(READERS["plan"], "\n---\n".join(map(json.dumps, [ROOT, where, bound])))
+    assert code == 0
+    assert NO_MEMORY in " ".join(output.split())
+
+
 MISTYPED = {
     "full-width kind": ({"kind": "\uff30olicy"}, "kind has the character U+FF30"),
     "full-width version": ({"apiVersion": "policy.open-cluster-management.io/v\uff11"}, "U+FF11"),
@@ -144,8 +175,8 @@ MISTYPED = {
 
 @pytest.mark.parametrize("command", ["lint", "plan"])
 @pytest.mark.parametrize(("change", "complaint"), MISTYPED.values(), ids=list(MISTYPED))
-def test_a_mistyped_policy_is_not_passed_over(tmp_path, command, change, complaint):
+def test_a_mistyped_policy_is_not_passed_over(command, change, complaint):
     text = "\n---\n".join(map(json.dumps, [ROOT | change, *place(ROOT)]))
-    code, output = outcome(tmp_path, READERS[command], text)
+    code, output = outcome(READERS[command], text)
     assert code == {"lint": 2, "plan": 1}[command]
     assert complaint in output

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -11,18 +12,23 @@ from e2e.harness.commands import checked
 from muster_cli.main import main
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "kubernetes.aio.config", "pytest"])
+_OFFLINE = ["muster_cli.dryrun.run", "muster_cli.lint.checks", "muster_cli.plan.run", "muster_cli.suites.report"]
+_ENGINES = ["muster_agent.rules.kyverno.policy", "muster_agent.rules.cel.validation", "muster_common.templates.jinja"]
+_FORKS.set_forkserver_preload([__name__, "kubernetes.aio.config", "pytest", *_OFFLINE, *_ENGINES])
 
 
-def run_muster(*args, exits=None, input=None, env=None):
-    """As `run(*MUSTER, ...)`: a process of its own, with this one's directory and environment."""
+def run_muster(*args, exits=None, input=None, env=None, caps=None):
+    """As `run(*MUSTER, ...)`: a process of its own, with this one's directory and environment.
+
+    `caps` has the kernel's limits for it, such as `{resource.RLIMIT_CPU: 20}`.
+    """
     __tracebackhide__ = True
     words = ["muster", *map(str, args)]
     with tempfile.TemporaryDirectory() as directory:
         stdin, stdout, stderr = streams = [Path(directory, name) for name in ("stdin", "stdout", "stderr")]
         stdin.write_text(input or "")
         environment = {**os.environ, "TMPDIR": directory, **(env or {})}  # A fork does not run `atexit`'s clean-up.
-        process = _FORKS.Process(target=_become_muster, args=(words, environment, streams))
+        process = _FORKS.Process(target=_become_muster, args=(words, environment, streams, caps or {}))
         process.start()
         try:
             process.join()
@@ -32,7 +38,9 @@ def run_muster(*args, exits=None, input=None, env=None):
     return checked(result, exits)
 
 
-def _become_muster(words, environment, streams):
+def _become_muster(words, environment, streams, caps):
+    for kind, most in caps.items():
+        resource.setrlimit(kind, (most, most))
     for descriptor, path in enumerate(streams):
         os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), descriptor)
     os.environ.clear()

@@ -12,6 +12,7 @@ from muster_common.api.cluster import ManagedCluster, ManagedClusterSet, Managed
 from muster_common.api.placement import AddOnPlacementScore, Placement, PlacementDecision, PlacementRule, RuleDecision
 from muster_common.api.policy import Policy
 from muster_common.objects import Key, Object, annotations_of
+from muster_common.wording import some_of
 from muster_hub.placement import status
 from muster_hub.placement.criteria import Criteria, Misconfigured
 from muster_hub.placement.membership import bound_sets
@@ -144,6 +145,10 @@ class SettledHub:
             if question not in self._shortlists:
                 self._shortlists[question] = Shortlist(criteria, self.clusters.values(), self._scores)
             shortlists[key] = self._shortlists[question]
+            if stopped := {name: found.doubt for name, found in shortlists[key].candidates.items() if found.doubt}:
+                self.notes.append(
+                    f"Placement {key} neither adds nor drops {some_of(stopped)}: {stopped[min(stopped)]}."
+                )
         return shortlists
 
     def _schedule_rules(self) -> None:
