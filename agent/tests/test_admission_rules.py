@@ -12,6 +12,7 @@ from muster_agent.admission.policies import decision
 from muster_agent.admission.policies.api_paths import parse_path
 from muster_agent.admission.policies.entries import Surroundings, entries_for, is_registered
 from muster_agent.admission.policies.evaluation import WITHHELD
+from muster_agent.admission.policies.lookups import LiveLookups, LookupCache
 from muster_agent.admission.policies.rule_set import RuleSet, read_rule_set
 from muster_agent.audit.findings import MOST_RESULTS, Judged, report_name, report_of, verdict
 from muster_agent.audit.scope import scope_of
@@ -48,15 +49,15 @@ class Scripted:
         return Mutation(self.changed, [Result("p", "m", "pass")])
 
 
-class Waiting(Scripted):
-    """Answers only once `others` has let it."""
+class Asking(Scripted):
+    """Refuses, once its look-up has been answered."""
 
-    def __init__(self, others):
+    def __init__(self, plural):
         super().__init__([Result("p", "r", "fail", "no", enforced=True)])
-        self.others = others
+        self.plural = plural
 
     async def validate(self, request, lookups):
-        await self.others()
+        await lookups.api_call(f"/api/v1/{self.plural}")
         return self.results
 
 
@@ -300,10 +301,17 @@ def test_reports_and_messages_are_bounded_and_do_not_depend_on_order():
 
 
 async def test_policies_that_wait_do_so_side_by_side_and_one_that_hangs_decides_for_no_other(monkeypatch):
-    monkeypatch.setattr(decision, "_SECONDS", 1)
+    monkeypatch.setattr(decision, "_SECONDS", 2)
     meeting = asyncio.Barrier(3)
-    waits = [asyncio.Event().wait, meeting.wait, meeting.wait, lambda: asyncio.sleep(0), meeting.wait]
-    rule_sets = [replace(rules(name=f"p{n}"), compiled=Waiting(wait)) for n, wait in enumerate(waits)]
-    answer = await decision.validate(rule_sets, REQUEST, NoLookups)
+    waits = {"pods": asyncio.Event().wait, "nodes": meeting.wait, "events": lambda: asyncio.sleep(0)}
+
+    class SlowLookups(LiveLookups):
+        async def _fetch(self, path):
+            await waits[path.collection.rpartition("/")[2]]()
+            return {}
+
+    asked = ["pods", "nodes", "nodes", "events", "nodes"]
+    rule_sets = [replace(rules(name=f"p{n}"), compiled=Asking(plural)) for n, plural in enumerate(asked)]
+    answer = await decision.validate(rule_sets, REQUEST, lambda: SlowLookups(LookupCache(None), {}))
     hung = "- p0 could not be evaluated: its look-ups took too long"
     assert answer.refusal.splitlines()[1:] == [hung, *(f"- p{n}/r: no" for n in range(1, 5))]

@@ -1,6 +1,5 @@
 """Runs one policy on one request. Whatever goes wrong becomes a result, so that the other policies go on."""
 
-import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -18,6 +17,8 @@ log = structlog.get_logger()
 
 class TracedLookups(Lookups, Protocol):
     read_a_secret: bool
+    deadline: float | None
+    """When a look-up that still waits raises TimeoutError. A policy waits for nothing else."""
 
 
 async def evaluate(
@@ -25,22 +26,24 @@ async def evaluate(
 ) -> Mutation:
     """`deadline` is on the loop's clock."""
     results: Sequence[Result]
-    obj = request.object
+    obj, lookups.deadline = request.object, deadline
     try:
-        async with asyncio.timeout_at(deadline):
-            if phase == "mutate":
-                obj, results = await rule_set.compiled.mutate(request, lookups)
-            else:
-                results = await rule_set.compiled.validate(request, lookups)
+        if phase == "mutate":
+            obj, results = await rule_set.compiled.mutate(request, lookups)
+        else:
+            results = await rule_set.compiled.validate(request, lookups)
     except TimeoutError:
         results = [Result(rule_set.name, "", "error", "its look-ups took too long", enforced=True)]
     except Exception as error:  # Its text may quote the object, which may be secret.
         cause = f"the engine failed ({type(error).__name__})"
         log.error("rules not evaluated", policy=rule_set.name, error=cause)
         results = [Result(rule_set.name, "", "error", cause, enforced=True)]
-    if lookups.read_a_secret:
-        return Mutation(obj, [replace(result, message=WITHHELD) for result in results])
-    return Mutation(obj, [replace(r, message=_one_line(r.message)) if r.message else r for r in results])
+    return Mutation(obj, [_presentable(result, lookups) for result in results])
+
+
+def _presentable(result: Result, lookups: TracedLookups) -> Result:
+    message = WITHHELD if lookups.read_a_secret else result.message and _one_line(result.message)
+    return result if message == result.message else replace(result, message=message)
 
 
 def _one_line(message: str) -> str:

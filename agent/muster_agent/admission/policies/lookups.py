@@ -57,6 +57,7 @@ class LiveLookups:
 
     def __init__(self, cache: LookupCache, answers: dict[Hashable, Any]) -> None:
         self.read_a_secret = False
+        self.deadline: float | None = None
         self.went_beyond_namespaces = False
         self._cache = cache
         self._client = cache.client
@@ -121,17 +122,22 @@ class LiveLookups:
 
     async def _ask(self, question: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
         if question not in self._answers:
-            try:
-                async with asyncio.timeout(_SECONDS):
-                    self._answers[question] = await fetch()
-            except TimeoutError:
-                self._answers[question] = MusterError(f"the API server did not answer a look-up in {_SECONDS} seconds")
-            except MusterError as error:
-                self._answers[question] = error
+            async with asyncio.timeout_at(self.deadline):
+                self._answers[question] = await _answer_or_error(fetch)
         answer: T | MusterError = self._answers[question]
         if isinstance(answer, MusterError):
             raise answer.with_traceback(None)
         return answer
+
+
+async def _answer_or_error(fetch: Callable[[], Awaitable[T]]) -> T | MusterError:
+    try:
+        async with asyncio.timeout(_SECONDS):
+            return await fetch()
+    except TimeoutError:
+        return MusterError(f"the API server did not answer a look-up in {_SECONDS} seconds")
+    except MusterError as error:
+        return error
 
 
 def _by_name(name: str) -> str:
