@@ -21,7 +21,8 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         governed = await govern(running, policies=options.sized(30), namespaces=20, action="inform")
         unwatched = await _copy_of_a_policy(cluster)
         roots = Informer(hub, Policy.resource, _verdict, namespace=manifests.NAMESPACE)
-        muster, baseline = [], []
+        muster: list[float] = []
+        baseline: list[float] = []
         async with stopwatch(roots) as timed:
             for one_of_each in zip(*governed.values(), strict=True):
                 for name, key in zip(governed, one_of_each, strict=True):
