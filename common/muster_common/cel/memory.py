@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 _ONE_AT_A_TIME = threading.Lock()  # The limit is the whole process's, and each user must restore the true one.
 
@@ -27,8 +28,10 @@ def headroom(size: int) -> Iterator[int]:
 
 
 def _address_space() -> int:
-    statm = os.open("/proc/self/statm", os.O_RDONLY)
-    try:
-        return int(os.read(statm, 32).split()[0]) * resource.getpagesize()
-    finally:
-        os.close(statm)
+    return int(os.pread(_statm(os.getpid()), 32, 0).split()[0]) * resource.getpagesize()
+
+
+@cache
+def _statm(pid: int) -> int:
+    """Opening it costs more than most expressions. A fork needs its own."""
+    return os.open("/proc/self/statm", os.O_RDONLY)
