@@ -82,7 +82,7 @@ def test_a_kyverno_policy_from_the_hub_warns_mutates_refuses_and_reports(hub, cl
     try:
         eventually(lambda: states(hub, root) == {"cluster1": "NonCompliant"})
         said = replicas(hub, root)["cluster1"]["status"]["details"][0]["history"][0]["message"]
-        assert f"built-in engine: 1 violation: Pod {namespace}/old [pinned]" in said
+        assert f"[built-in engine] 1 violation: Pod {namespace}/old [pinned]" in said
         eventually(lambda: reported(cluster1, namespace) == {("old", "pinned"): "fail", ("old", "named"): "pass"})
 
         arguments = ("run", "new", "-n", namespace, "--image=app:latest", "--dry-run=server", "-o", "yaml")
