@@ -1,0 +1,74 @@
+"""The policies of a run, made so that the clusters show afterwards what happened to them."""
+
+from dataclasses import dataclass
+
+from e2e.harness import config_map, config_policy, policy
+
+NOWHERE = "no-such-namespace"
+SITE = '{{hub fromConfigMap "" "site" "value" hub}}'
+CLUSTER = "{{hub .ManagedClusterName hub}}"
+TIER = "{{hub .ManagedClusterLabels.tier hub}}"
+# So that a controller which kept every version would outgrow the noise in its memory.
+_BALLAST = "x" * 30_000
+
+
+@dataclass(frozen=True)
+class Draft:
+    """One version of a Policy. It wants the ConfigMap of its own name, perhaps `-extra`, and `-receipts`.
+
+    The last is never pruned and gains a key with each version, so it lists all that the cluster ever complied with.
+    """
+
+    name: str
+    version: int = 1
+    remediation: str = "enforce"
+    prune: str = "None"
+    templated: bool = False
+    on_failure: str = ""
+    """If set, it is rolled out in waves."""
+    extra: bool = True
+    doomed: bool = False
+    """It also wants an object that no cluster can have."""
+    disabled: bool = False
+
+    @property
+    def receipt(self):
+        return f"version-{self.version}"
+
+    def objects(self, namespace):
+        data = {"version": str(self.version)}
+        rendered = {"site": SITE, "cluster": CLUSTER, "tier": TIER} if self.templated else {}
+        return [
+            config_map(self.name, namespace, **data, **rendered, ballast=_BALLAST),
+            *([config_map(f"{self.name}-extra", namespace, **data)] if self.extra else []),
+            *([config_map(self.name, NOWHERE)] if self.doomed else []),
+        ]
+
+    def receipts(self, namespace):
+        return config_map(f"{self.name}-receipts", namespace, **{self.receipt: "seen"})
+
+    def manifest(self, namespace):
+        # Templates from all namespaces meet in one on a cluster.
+        name = f"{namespace}-{self.name}"
+        waves = {"type": "Progressive", "progressive": {"maxConcurrency": 1, "onFailure": self.on_failure}}
+        return policy(
+            self.name,
+            namespace,
+            config_policy(name, *self.objects(namespace), pruneObjectBehavior=self.prune),
+            config_policy(f"{name}-receipts", self.receipts(namespace)),
+            remediation=self.remediation,
+            disabled=self.disabled,
+            **({"rolloutStrategy": waves} if self.on_failure else {}),
+        )
+
+
+FIRST_DRAFTS = (
+    Draft("anchor", prune="DeleteAll"),
+    Draft("created", prune="DeleteIfCreated", templated=True),
+    Draft("pruning", prune="DeleteAll"),
+    Draft("audit", remediation="inform", templated=True),
+    Draft("halting", on_failure="Halt", templated=True),
+    Draft("reverting", on_failure="Rollback", prune="DeleteAll"),
+)
+ALARM = Draft("alarm", remediation="inform", extra=False, doomed=True)
+"""Always in violation, for the automations."""

@@ -1,0 +1,81 @@
+"""What no fault may bring about. Each function yields the breaches that it finds."""
+
+from collections import Counter
+
+# Megabytes. A process grows as it first does each thing, and after that by the allocator's noise alone.
+_WARMING_UP = 25
+_NOISE = 6
+
+
+def false_green(green, draft, receipts):
+    """`receipts` is the data of the policy's receipts on that cluster, read after the green was seen."""
+    if draft.doomed:
+        yield f"{green} was shown, but {draft} can never comply"
+    elif draft.receipt not in receipts:
+        yield f"{green} was shown, but the cluster never complied with {draft}"
+
+
+def should_stay(held, drafts, licence):
+    """Those keys of a snapshot whose objects no edit has given a reason to delete."""
+    for role, cluster, name in held:
+        policy, _, part = name.partition("-")
+        if not (draft := drafts.get(policy)):
+            continue
+        stayed = (policy, cluster) in licence.stayed
+        if role != "object":
+            stays = stayed
+        elif part == "receipts":
+            stays = True
+        elif part == "extra":
+            # A rollout may bring any earlier version back.
+            stays = draft.prune == "None" or (stayed and policy not in licence.dropped_extra and not draft.on_failure)
+        else:
+            stays = (stayed or draft.prune == "None") and (policy, cluster) not in licence.deleted_by_hand
+        if stays:
+            yield role, cluster, name
+
+
+def replaced(before, after, staying):
+    for which in staying:
+        if after.uid(which) != before.uid(which):
+            yield f"{which} should have stayed, but its UID went from {before.uid(which)} to {after.uid(which)}"
+
+
+def unpruned(before, after, licence):
+    """The objects that a pruning template had on record, that it no longer names, and that are still there."""
+    for (role, cluster, name), template in before.held.items():
+        spec = template["spec"] if role == "template" else {}
+        if spec.get("pruneObjectBehavior", "None") == "None" or (name, cluster) in licence.informed:
+            continue
+        entries = after.held.get((role, cluster, name), {}).get("spec", {}).get("object-templates", ())
+        named = {entry["objectDefinition"]["metadata"]["name"] for entry in entries}
+        for record in template["status"].get("relatedObjects", ()):
+            which, known = ("object", cluster, record["object"]["metadata"]["name"]), record.get("properties", {})
+            owned = spec["pruneObjectBehavior"] == "DeleteAll" or known.get("createdByPolicy")
+            if owned and which[2] not in named and known.get("uid", "") == after.uid(which):
+                yield f"{which} should have been pruned"
+
+
+def unfinished_automations(automations, jobs):
+    for automation in automations:
+        status = automation.get("status", {})
+        if not status.get("jobs") or "claimedJob" in status:
+            yield f"automation {automation['metadata']['name']} has not made its job: {status}"
+    for job in jobs:
+        if job.get("status", {}).get("phase") not in ("Succeeded", "Interrupted"):
+            yield f"job {job['metadata']['name']} has not ended well: {job.get('status')}"
+
+
+def miscounted_runs(tokens, jobs):
+    """`tokens` has an automation's name for each time that its playbook ran."""
+    runs = Counter(tokens)
+    yield from (f"the job of {token} ran {count} times" for token, count in runs.items() if count > 1)
+    for job in jobs:
+        if job["status"]["phase"] == "Succeeded" and job["spec"]["extra_vars"]["token"] not in runs:
+            yield f"job {job['metadata']['name']} succeeded without running"
+
+
+def growth(samples):
+    """`samples` are the sizes of one process at rest: before its first run, and after each."""
+    if samples[-1] > samples[0] + _WARMING_UP + _NOISE or (len(samples) > 2 and samples[-1] > samples[1] + _NOISE):
+        yield f"its memory at rest has grown, in megabytes: {[round(size, 1) for size in samples]}"

@@ -1,0 +1,130 @@
+"""What the API servers hold of one run, and whether that is what the pure functions say."""
+
+import json
+
+from e2e.chaos.drafts import CLUSTER, SITE, TIER
+from e2e.chaos.stage import CLUSTERS
+from muster_cli.plan.applying import identity
+from muster_cli.plan.settling import SettledHub
+from muster_common import clock
+from muster_common.api.revision import StoredRevision
+from muster_common.objects import Key
+from muster_hub.propagation.replica import ReplicaKey
+from muster_hub.propagation.routes import PlacementKey
+
+_AUTHORED = ("Policy", "PolicySet", "PlacementBinding", "Placement", "ManagedClusterSetBinding")
+
+
+class Snapshot:
+    def __init__(self, stage, namespace):
+        hub, self.namespace = stage.hub, namespace
+        self._inputs = [obj for kind in _AUTHORED for obj in hub.list(kind, namespace)]
+        self._inputs += hub.list("ManagedCluster") + hub.list("ManagedClusterSet")
+        self._decisions = hub.list("PlacementDecision", namespace)
+        self._revisions = hub.list("ControllerRevision", namespace)
+        self._site = hub.get("ConfigMap", "site", namespace)["data"]["value"]
+        self.held = {}
+        """By role, cluster and name: `replica` on the hub, and `mirror`, `template` and `object` on the cluster."""
+        for cluster in CLUSTERS:
+            server = stage.servers[cluster]
+            self._take("replica", cluster, hub.list("Policy", cluster), f"{namespace}.")
+            self._take("mirror", cluster, server.list("Policy", cluster), f"{namespace}.")
+            self._take("template", cluster, server.list("ConfigurationPolicy", cluster), f"{namespace}-")
+            self._take("object", cluster, server.list("ConfigMap", namespace), "")
+
+    def uid(self, which):
+        return self.held[which]["metadata"]["uid"] if which in self.held else None
+
+    def differences(self):
+        """Empty once the fleet has converged."""
+        # It schedules afresh, so the stored decisions are checked, not trusted.
+        fleet = SettledHub({identity(obj): obj for obj in self._inputs}, clock.now()).fleet
+        for revision in self._revisions:
+            fleet.observe(None, StoredRevision.read(revision))
+        found = [*self._wrong_decisions(fleet)]
+        allowed = set()
+        for root in self._of_kind("Policy"):
+            key = Key(self.namespace, root["metadata"]["name"])
+            found += [f"{key.name}: {difference}" for difference in self._wrong_with(root, key, fleet)]
+            placed = (cluster for cluster in CLUSTERS if fleet.is_placed(ReplicaKey(key, cluster)))
+            allowed |= {(cluster, key.name) for cluster in placed}
+        for role, cluster, name in self.held:
+            if role != "object" and (cluster, name.removesuffix("-receipts")) not in allowed:
+                found.append(f"{name}: its {role} is still there for {cluster}")
+        return found
+
+    def _take(self, role, cluster, objects, prefix):
+        for obj in objects:
+            if (name := obj["metadata"]["name"]).startswith(prefix):
+                self.held[role, cluster, name.removeprefix(prefix)] = obj
+
+    def _of_kind(self, kind):
+        return [obj for obj in self._inputs if obj["kind"] == kind]
+
+    def _wrong_decisions(self, fleet):
+        for name in (obj["metadata"]["name"] for obj in self._of_kind("Placement")):
+            pages = (page for page in self._decisions if page["metadata"]["name"].startswith(f"{name}-"))
+            stored = {entry["clusterName"] for page in pages for entry in page.get("status", {}).get("decisions", ())}
+            if stored != (scheduled := set(fleet.listed(PlacementKey("Placement", self.namespace, name)))):
+                yield f"Placement {name} lists {stored}, not {scheduled}"
+
+    def _wrong_with(self, root, key, fleet):
+        status, expected = root.get("status", {}), {}
+        if status.get("observedGeneration") != root["metadata"]["generation"]:
+            yield "its status is of an earlier generation"
+            return
+        for cluster in CLUSTERS:
+            if wanted := fleet.wanted(replica := ReplicaKey(key, cluster)):
+                spec = self._rendered(wanted.spec, cluster)
+                yield from self._undelivered(key.name, cluster, spec)
+                violations = [*self._violations(cluster, spec)]
+                if spec["remediationAction"] == "enforce":
+                    yield from (f"{name} is not enforced on {cluster}" for name, possible in violations if possible)
+                green = "Compliant" if fleet.version(replica) is fleet.roots[key] else "Unknown"
+                expected[cluster] = "NonCompliant" if violations else green
+            elif fleet.is_placed(replica):
+                expected[cluster] = "Unknown"
+        entries = (entry for entry in status.get("status", ()) if entry.get("reason") != "Excluded")
+        if (shown := {entry["clustername"]: entry["compliant"] for entry in entries}) != expected:
+            yield f"its status shows {shown}, not {expected}: {status.get('status')}"
+        phase = status.get("rollout", {}).get("phase")
+        if phase == "Progressing" and any(group.clusters for group in fleet.groups(key)) and expected:
+            yield f"its rollout has not ended: {status['rollout']}"
+        verdicts = set(expected.values())
+        green = verdicts == {"Compliant"} and phase not in ("Halted", "RolledBack")
+        verdict = "NonCompliant" if "NonCompliant" in verdicts else "Compliant" if green else None
+        if status.get("compliant") != verdict:
+            yield f"it is {status.get('compliant')}, not {verdict}: {status.get('conditions')}"
+
+    def _rendered(self, spec, cluster):
+        [labels] = (
+            c["metadata"]["labels"] for c in self._of_kind("ManagedCluster") if c["metadata"]["name"] == cluster
+        )
+        text = json.dumps(spec)
+        for template, value in ((SITE, self._site), (CLUSTER, cluster), (TIER, labels["tier"])):
+            text = text.replace(json.dumps(template), json.dumps(value))
+        return json.loads(text)
+
+    def _undelivered(self, name, cluster, spec):
+        for role in ("replica", "mirror"):
+            if self.held.get((role, cluster, name), {}).get("spec") != spec:
+                yield f"its {role} for {cluster} is not as wanted"
+        for definition in (template["objectDefinition"] for template in spec["policy-templates"]):
+            which = ("template", cluster, definition["metadata"]["name"].removeprefix(f"{self.namespace}-"))
+            stored = self.held.get(which, {}).get("spec", {})
+            wanted = (spec["remediationAction"], _objects_in(definition["spec"]))
+            if (stored.get("remediationAction"), _objects_in(stored)) != wanted:
+                yield f"its template {which[2]} on {cluster} is not as wanted"
+
+    def _violations(self, cluster, spec):
+        """The name of each object that is not as the policy wants, and whether it could be."""
+        for template in spec["policy-templates"]:
+            for wanted in _objects_in(template["objectDefinition"]["spec"]):
+                name, possible = wanted["metadata"]["name"], wanted["metadata"]["namespace"] == self.namespace
+                stored = self.held.get(("object", cluster, name), {}).get("data", {})
+                if not (possible and wanted["data"].items() <= stored.items()):
+                    yield name, possible
+
+
+def _objects_in(spec):
+    return [entry["objectDefinition"] for entry in spec.get("object-templates", ())]

@@ -1,0 +1,93 @@
+"""A fleet in which every controller reaches every API server through a proxy of its own."""
+
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+
+import psutil
+
+from e2e.harness import own_fleet
+from e2e.harness.processes import exposition
+from e2e.harness.proxy import proxy_for
+
+CLUSTERS = ("cluster1", "cluster2")
+SERVERS = ("hub", *CLUSTERS)
+CONTROLLERS = ("hub", "automation", *(f"agent/{cluster}" for cluster in CLUSTERS))
+LINKS = (
+    *((controller, "--kubeconfig") for controller in CONTROLLERS),
+    *((f"agent/{cluster}", "--hub-kubeconfig") for cluster in CLUSTERS),
+)
+
+
+class Stage:
+    def __init__(self, fleet, proxies):
+        self.sandbox, self.hub, self.proxies = fleet.sandbox, fleet.hub, proxies
+        self.servers = {"hub": fleet.hub, **fleet.clusters}
+        self._dead = set()
+        self._backlog = {name: [] for name in SERVERS}
+
+    def kill(self, process):
+        self._dead.add(process)
+        self.sandbox.stop(process)
+
+    def revive(self, process):
+        """A controller starts amid the faults. An API server is waited for, and gets the edits that it missed."""
+        if process in CONTROLLERS:
+            links = {flag: str(proxy.kubeconfig) for (name, flag), proxy in self.proxies.items() if name == process}
+            self.sandbox.start(process, flags=links, wait=False)
+        else:
+            self.sandbox.start(process)
+        self._dead.discard(process)
+        for server in SERVERS:
+            self._catch_up(server)
+
+    def is_up(self, server):
+        return f"apiserver/{server}" not in self._dead
+
+    def write(self, server, action):
+        """Call `action` with the server, now or once it is back."""
+        self._backlog[server].append(action)
+        self._catch_up(server)
+
+    def calm(self):
+        for proxy in self.proxies.values():
+            proxy.heal()
+            proxy.requests.clear()
+        for process in sorted(self._dead, key=CONTROLLERS.__contains__):
+            self.revive(process)
+
+    def crashed(self):
+        """The controllers that have exited though we did not kill them."""
+        return set(CONTROLLERS) - self._dead - set(self.sandbox.running)
+
+    def watches(self, apart_from=None):
+        """How many watches each link has open on each collection."""
+        return Counter(
+            (*link, request.path.partition("?")[0])
+            for link, proxy in self.proxies.items()
+            for request in proxy.open_watches
+            if not (apart_from and apart_from in request.path)
+        )
+
+    def memory(self, process):
+        """Its id, and its resident megabytes."""
+        pid = self.sandbox.processes.pid(process)
+        return pid, psutil.Process(pid).memory_info().rss / 2**20
+
+    def exported(self, process):
+        return exposition(self.sandbox, process).splitlines()
+
+    def _catch_up(self, server):
+        while self._backlog[server] and self.is_up(server):
+            self._backlog[server].pop(0)(self.servers[server])
+
+
+@contextmanager
+def staged(directory):
+    with own_fleet(directory, clusters=len(CLUSTERS)) as fleet, ExitStack() as stack:
+        stage = Stage(fleet, {link: stack.enter_context(proxy_for(fleet.sandbox, *link)) for link in LINKS})
+        for controller in CONTROLLERS:
+            stage.kill(controller)
+        stage.calm()
+        for controller in CONTROLLERS:
+            fleet.sandbox.start(controller)
+        yield stage

@@ -1,0 +1,55 @@
+"""Watches the roots throughout a run, straight from the API server, for every moment at which one is green."""
+
+import asyncio
+from collections import deque
+from contextlib import aclosing, contextmanager
+from typing import NamedTuple
+
+from e2e.harness.background import in_background
+from muster_common.api.policy import Policy
+from muster_common.kube import KubeError, connect
+from muster_common.objects import version_of
+
+
+class Green(NamedTuple):
+    name: str
+    uid: str
+    generation: int
+    cluster: str
+
+
+def greens_in(root):
+    """A Compliant root vouches for each of its clusters, whatever their entries say."""
+    metadata, status = root["metadata"], root.get("status", {})
+    entries = [entry for entry in status.get("status", ()) if entry.get("reason") != "Excluded"]
+    for entry in entries:
+        if "Compliant" in (entry.get("compliant"), status.get("compliant")):
+            yield Green(metadata["name"], metadata["uid"], status["observedGeneration"], entry["clustername"])
+
+
+@contextmanager
+def witnessed(hub, namespace):
+    """Yields a queue, to which each Green is added once."""
+    queue, seen = deque(), set()
+
+    def note(root):
+        fresh = set(greens_in(root)) - seen
+        seen.update(fresh)
+        queue.extend(fresh)
+
+    async def follow():
+        async with connect(hub.kubeconfig) as client:
+            while True:
+                try:
+                    async for page in client.pages(Policy.resource, namespace):
+                        for root in page["items"]:
+                            note(root)
+                    async with aclosing(client.watch(Policy.resource, namespace, since=version_of(page))) as events:
+                        async for event, root in events:
+                            if event != "BOOKMARK":
+                                note(root)
+                except KubeError:  # An Informer would back off, and be blind for longer than the hub.
+                    await asyncio.sleep(0.1)
+
+    with in_background(follow()):
+        yield queue

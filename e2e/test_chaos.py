@@ -1,0 +1,78 @@
+"""Random edits under random faults: one short run with a fixed seed, or many with `make soak`."""
+
+import os
+import random
+import shutil
+from collections import Counter, defaultdict
+
+import pytest
+import yaml
+
+from e2e.chaos import invariants
+from e2e.chaos.run import PLAYBOOK, STORM_STEPS, Run, spared_by
+from e2e.chaos.stage import staged
+from e2e.harness import config_map, eventually
+
+RUNS = int(os.environ.get("MUSTER_SOAK_RUNS") or 0)
+SEED = os.environ.get("MUSTER_SOAK_SEED")
+STEPS = int(os.environ.get("MUSTER_SOAK_STEPS") or STORM_STEPS * (2 if RUNS else 1))
+SEEDS = [int(seed) for seed in SEED.split(",")] if SEED else random.sample(range(10**6), RUNS) or [3]
+
+pytestmark = [pytest.mark.sandbox, pytest.mark.timeout(600 + 10 * STEPS)]
+
+
+@pytest.fixture(scope="module")
+def stage(tmp_path_factory):
+    with staged(tmp_path_factory.mktemp("chaos")) as running:
+        yield running
+        shutil.copytree(running.sandbox.directory / "logs", tmp_path_factory.getbasetemp() / "chaos-logs")
+
+
+@pytest.fixture(scope="module")
+def ledger(stage, tmp_path_factory):
+    path = tmp_path_factory.mktemp("playbook") / "ledger"
+    path.touch()
+    play = {"hosts": "localhost", "gather_facts": False, "tasks": [{"raw": f"echo {{{{ token }}}} >> '{path}'"}]}
+    playbook = config_map(PLAYBOOK, "muster-hub", **{"playbook.yaml": yaml.safe_dump([play])})
+    playbook["metadata"]["labels"] = {"muster.dev/playbook": "true"}
+    stage.hub.apply(playbook)
+    return path
+
+
+@pytest.fixture(scope="module")
+def sizes():
+    """By process id, the sizes of a spared controller at rest."""
+    return defaultdict(list)
+
+
+@pytest.fixture(scope="module")
+def first_watches():
+    return Counter()
+
+
+# Runs that spare the same controller follow one another, so that one process lives through them all.
+@pytest.mark.parametrize("seed", sorted(SEEDS, key=spared_by))
+def test_the_fleet_converges_and_keeps_its_promises(stage, ledger, sizes, first_watches, capsys, seed):
+    spared = spared_by(seed)
+    pid, size = stage.memory(spared)
+    sizes[pid] = sizes[pid] or [size]
+
+    run = Run(stage, seed, ledger)
+    run.play(STEPS)
+    assert min(run.checked["UIDs"], run.checked["greens"]) > 0
+
+    if not first_watches:
+        first_watches.update(run.standing_watches)
+
+    def nothing_of_the_run_is_held():
+        assert not stage.watches() - first_watches
+        assert not [line for line in stage.exported(spared) if run.namespace in line]
+
+    eventually(nothing_of_the_run_is_held)
+    same_pid, size = stage.memory(spared)
+    assert same_pid == pid
+    sizes[pid].append(size)
+    assert not [*invariants.growth(sizes[pid])], spared
+    if RUNS:
+        with capsys.disabled():
+            print(f"checked {dict(run.checked)}; {stage.watches().total()} watches; {spared} {size:.1f} MB", end=" ")
