@@ -214,7 +214,23 @@ def test_a_failing_list_is_not_an_empty_fleet_and_a_restart_writes_nothing(sandb
             eventually(lambda: len(proxy.seen("GET", "placementdecisions")) > 3)
             assert "compliant" not in current(hub, root)["status"]
         hub.kubectl("wait", "-n", namespace, "--for=condition=Compliant", "policy/p", "--timeout=60s")
-        assert not proxy.seen("DELETE", namespace)
+
+        def move(name):
+            """To a Placement that is edited first, so that the policy is placed on both clusters throughout."""
+            hub.apply(placement(name, namespace, BOTH), binding("p", namespace, name, root))
+
+        for name in ("unwritten", "unseen"):
+            hub.apply(placement(name, namespace, []))
+            eventually(lambda name=name: condition(hub.get("Placement", name, namespace), "PlacementSatisfied"))
+        with proxy.failing("POST|PUT|PATCH", "placementdecisions", 500):
+            move("unwritten")
+            eventually(lambda: "unwritten is being" in condition(current(hub, root), "Propagated")["message"])
+        eventually(lambda: states(hub, root) == dict.fromkeys(BOTH, "Compliant"))
+        with proxy.stalling(r"/placements\?"):
+            move("unseen")
+            eventually(lambda: current(hub, root)["status"]["placement"][0]["placement"] == "unseen")
+            eventually(lambda: states(hub, root) == dict.fromkeys(BOTH, "Compliant"))
+        assert not proxy.seen("DELETE", f"policies/{namespace}")
     assert uids(hub, root) == before
 
 

@@ -26,7 +26,8 @@ async def run_hub(
     bind_global: Sequence[str] = (),
 ) -> None:
     caches = Caches(client)
-    propagator = Propagator(client, caches, key_lifetime=key_lifetime)
+    placements = PlacementControllers(client, caches)
+    propagator = Propagator(client, caches, placements.is_behind, key_lifetime=key_lifetime)
     monitor = LivenessMonitor(client, caches)
     readiness.check = caches.problem
     await run_all(
@@ -35,7 +36,7 @@ async def run_hub(
         Approver(client, caches, auto_approve=auto_approve, namespace=namespace),
         monitor,
         GlobalBinder(client, caches, bind_global),
-        PlacementControllers(client, caches),
+        placements,
         propagator,
         StatusController(client, caches, propagator, monitor.last_seen),
     )

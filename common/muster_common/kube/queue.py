@@ -56,6 +56,10 @@ class WorkQueue(Generic[K]):
     def __len__(self) -> int:
         return len(self._waiting | self._running)
 
+    def owes(self, key: K) -> bool:
+        """Whether a pass is waiting, is under way, or has failed and is to be tried again."""
+        return key in self._waiting or key in self._running or key in self._failures
+
     def add(self, key: K, *, delay: float = 0) -> None:
         """Of several delays for one key the earliest wins, which coalesces a burst into one pass."""
         if key in self._waiting:

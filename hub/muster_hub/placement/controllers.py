@@ -1,7 +1,8 @@
 """The controllers that choose clusters, as one part of the hub."""
 
 from muster_common.kube import Client
-from muster_common.service import Runnable, run_all
+from muster_common.objects import Key
+from muster_common.service import run_all
 from muster_hub.caches import Caches
 from muster_hub.placement.placement_controller import PlacementController
 from muster_hub.placement.rule_controller import RuleController
@@ -10,11 +11,13 @@ from muster_hub.placement.set_controller import SetController
 
 class PlacementControllers:
     def __init__(self, client: Client, caches: Caches) -> None:
-        self._parts: list[Runnable] = [
-            SetController(client, caches),
-            PlacementController(client, caches),
-            RuleController(client, caches),
-        ]
+        self._sets = SetController(client, caches)
+        self._placements = PlacementController(client, caches)
+        self._rules = RuleController(client, caches)
+
+    def is_behind(self, kind: str, key: Key) -> bool:
+        """Whether the stored decisions of a Placement or PlacementRule may lack a cluster that it selects."""
+        return (self._placements if kind == "Placement" else self._rules).is_behind(key)
 
     async def run(self) -> None:
-        await run_all(*self._parts)
+        await run_all(self._sets, self._placements, self._rules)

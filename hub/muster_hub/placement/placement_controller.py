@@ -64,6 +64,9 @@ class PlacementController:
             await informer.synced.wait()
         await self._queue.run()
 
+    def is_behind(self, key: Key) -> bool:
+        return self._queue.owes(key) or any(informer.problem for informer in self._inputs)
+
     def _placement_changed(self, key: Key, old: Placement | None, new: Placement | None) -> None:
         if _spec_differs(old, new):
             self._shortlists.pop(key, None)

@@ -30,6 +30,9 @@ class RuleController:
         await self._clusters.synced.wait()
         await self._queue.run()
 
+    def is_behind(self, key: Key) -> bool:
+        return self._queue.owes(key) or bool(self._clusters.problem)
+
     def _rule_changed(self, key: Key, old: PlacementRule | None, new: PlacementRule | None) -> None:
         if not (old and new and old.spec == new.spec):
             self._shortlists.pop(key, None)

@@ -16,6 +16,7 @@ from muster_common.service import run_all
 from muster_hub import metrics
 from muster_hub.caches import Caches
 from muster_hub.propagation.announcer import Announcer
+from muster_hub.propagation.catch_up import CatchUp
 from muster_hub.propagation.fleet import Fleet, Touched
 from muster_hub.propagation.outcome import Delivered, Outcome, RemovalHeld, Undelivered
 from muster_hub.propagation.replica import Content, Replica, ReplicaKey
@@ -30,13 +31,17 @@ log = structlog.get_logger()
 
 
 class Propagator:
-    def __init__(self, client: Client, caches: Caches, *, key_lifetime: timedelta) -> None:
+    def __init__(
+        self, client: Client, caches: Caches, is_behind: Callable[[str, Key], bool], *, key_lifetime: timedelta
+    ) -> None:
         self.fleet = Fleet(now=clock.now())
         self.pruning: Index[Key, str] = Index()
         """For each root, the clusters whose replica would prune if it were removed."""
         self.on_touched: Callable[[Touched], None] = lambda _: None
         self._client = client
         self._caches = caches
+        self._is_behind = is_behind
+        self._catch_up = CatchUp(client, caches)
         self._outcomes: dict[Key, dict[str, Outcome]] = {}
         self._unwanted_since: dict[ReplicaKey, datetime] = {}
         self._braked: Index[Key, str] = Index()
@@ -170,6 +175,8 @@ class Propagator:
             return None
         if not actual.terminating:
             try:
+                if not deliberate and (later := await self._await_news(key, now)):
+                    return later
                 await self._client.delete(Policy.resource, key.object_key, uid=actual.uid)
             except KubeError as error:
                 self._record(key, RemovalHeld(str(error)))
@@ -177,6 +184,19 @@ class Propagator:
             log.info("replica removed", policy=str(key.root), cluster=key.cluster)
             self._announcer.note(key, "disabled" if disabled else "removed from")
         self._record(key, None)
+        return None
+
+    async def _await_news(self, key: ReplicaKey, now: datetime) -> datetime | None:
+        """When to look again, if an edit that keeps the replica may have been made, and not have reached the Fleet."""
+        # Half the grace, so that the removals of one change share a read.
+        since = self._unwanted_since[key] + REMOVAL_GRACE / 2
+        if now < (caught_up := await self._catch_up(key.root.namespace, key.cluster, since)):
+            return caught_up
+        for kind, namespace, name in (r.placement for r in self.fleet.routes(key.root) if r.places(key.cluster)):
+            if self._is_behind(kind, Key(namespace, name)):
+                self._record(key, RemovalHeld(f"{kind} {name} is being scheduled"))
+                del self._unwanted_since[key]
+                return now
         return None
 
     def _doubt_about_routes(self, key: ReplicaKey) -> str | None:

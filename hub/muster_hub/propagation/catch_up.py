@@ -1,0 +1,65 @@
+"""Reads afresh what could place a policy on a cluster, before its replica is removed.
+
+Each kind has a watch of its own, and one can fall behind with no error. The hub would then see the edit that ends one
+route to a cluster, but not the earlier edit that made another.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+from functools import partial
+from typing import NamedTuple
+
+from muster_common import clock
+from muster_common.kube import Client
+from muster_common.objects import Key
+from muster_hub.caches import Caches
+
+_REACTION = timedelta(seconds=0.1)  # In which the placement controllers queue what follows from the news.
+_REMEMBERED = 60  # Seconds.
+
+
+class _Read(NamedTuple):
+    started: datetime
+    done: asyncio.Task[datetime]
+
+
+class CatchUp:
+    def __init__(self, client: Client, caches: Caches) -> None:
+        self._client = client
+        self._caches = caches
+        self._reads: dict[Key, _Read] = {}
+
+    async def __call__(self, namespace: str, cluster: str, since: datetime) -> datetime:
+        """Return the time from which the caches hold all that was written before `since`. Removals share the reads."""
+        routing = await self._once(Key(namespace, ""), since, partial(self._read_routing, namespace))
+        labels = await self._once(Key("", cluster), since, partial(self._read_cluster, cluster))
+        return max(routing, labels) + _REACTION
+
+    async def _once(self, key: Key, since: datetime, read: Callable[[], Awaitable[None]]) -> datetime:
+        async def timed() -> datetime:
+            try:
+                await read()
+            except BaseException:
+                self._forget(key, started)
+                raise
+            asyncio.get_running_loop().call_later(_REMEMBERED, self._forget, key, started)
+            return clock.now()
+
+        if key not in self._reads or self._reads[key].started < since:
+            started = clock.now()
+            self._reads[key] = _Read(started, asyncio.create_task(timed()))
+        return await self._reads[key].done
+
+    def _forget(self, key: Key, started: datetime) -> None:
+        if key in self._reads and self._reads[key].started == started:
+            del self._reads[key]
+
+    async def _read_routing(self, namespace: str) -> None:
+        for informer in (*self._caches.routing, self._caches.set_bindings):
+            for stored in await self._client.list(informer.resource, namespace):
+                informer.remember(stored)
+
+    async def _read_cluster(self, name: str) -> None:
+        if stored := await self._client.get(self._caches.clusters.resource, Key("", name)):
+            self._caches.clusters.remember(stored)
