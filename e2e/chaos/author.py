@@ -82,8 +82,10 @@ class Author:
         return f"{edit.__name__.lstrip('_')} {edit()}"
 
     def withdraw(self):
-        for draft in self.drafts.values():
-            self._delete(draft.manifest(self.namespace))
+        """After its API server was killed, the namespace controller can take minutes to do this."""
+        for kind in ("Policy", "PolicySet", "PlacementBinding", "Placement"):
+            for obj in [obj for obj in self._objects.values() if obj["kind"] == kind]:
+                self._delete(obj)
 
     def _revise(self):
         rng, old = self._rng, self.drafts[self._rng.choice([draft.name for draft in FIRST_DRAFTS])]
