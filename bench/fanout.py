@@ -1,5 +1,6 @@
 """20 policies to 500 clusters, against a bare client that creates the same objects."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 
@@ -10,11 +11,13 @@ from bench import manifests, simulated
 from bench.figures import Figure, Options
 from bench.rig import Rig, for_each, rig, until
 from muster_common.api.policy import Policy
+from muster_common.kube import Client
 from muster_common.kube.credentials import load_credentials
 from muster_common.objects import Object
 from muster_hub.propagation.replica import ReplicaKey, content_of
 
 _CONCURRENCIES = (8, 16, 32, 64, 128)
+_UNBEATABLE_RATE = 2000
 
 
 def _roots(prefix: str, number: int) -> list[Object]:
@@ -31,11 +34,13 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         replicas = len(roots) * len(clusters)
 
         async def all_exist() -> bool:
-            return await simulated.count(hub, Policy.resource) >= replicas + len(roots)
+            missing = replicas + len(roots) - await simulated.count(hub, Policy.resource)
+            await asyncio.sleep(missing / _UNBEATABLE_RATE)  # Counting costs the server as much as a create.
+            return missing <= 0
 
         started, cpu = time.perf_counter(), {name: running.cpu(name) for name in ("hub", "apiserver/hub", "etcd/hub")}
         await for_each(roots, hub.apply)
-        await until("the replicas", all_exist, every=0.25)
+        await until("the replicas", all_exist, every=0.05)
         rate = replicas / (time.perf_counter() - started)
         yield Figure(f"Muster, {replicas} replicas", rate, "a second")
         for name, before in cpu.items():
@@ -44,9 +49,23 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         await running.stop("hub")
         tried = {n: await _bare_rate(running, _roots(f"try{n}-", 2), clusters, n) for n in _CONCURRENCIES}
         best = max(tried, key=tried.__getitem__)
+        before = running.cpu("apiserver/hub")
         baseline = await _bare_rate(running, _roots("b", len(roots)), clusters, best)
         yield Figure(f"Bare client, at its best concurrency of {best}", baseline, "a second")
+        yield Figure("CPU of apiserver/hub for each", (running.cpu("apiserver/hub") - before) / replicas * 1000, "ms")
         yield Figure("Muster's share of that rate", rate / baseline, at_least=0.8)
+
+        async with asyncio.TaskGroup() as tasks:
+            watching = tasks.create_task(_watch(hub))
+            watched = await _bare_rate(running, _roots("w", len(roots) // 2), clusters, best)
+            watching.cancel()
+        yield Figure("Bare client that also watches the Policies, as a controller must", watched, "a second")
+        yield Figure("Muster's share of that rate", rate / watched)
+
+
+async def _watch(hub: Client) -> None:
+    async for _ in hub.watch(Policy.resource, since=await hub.current_version(Policy.resource)):
+        pass
 
 
 async def _bare_rate(running: Rig, roots: Sequence[Object], clusters: Sequence[str], at_once: int) -> float:

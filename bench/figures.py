@@ -33,7 +33,7 @@ class Figure:
         target = f"at most {self.at_most:g}" if self.at_least is None and self.at_most is not None else ""
         target = f"at least {self.at_least:g}" if self.at_least is not None else target
         verdict = f"{'met' if self.met else 'MISSED'}: {target}" if target else ""
-        return f"{self.name:<64}{value:>10} {self.unit:<10}{verdict}".rstrip()
+        return f"{self.name:<68}{value:>10} {self.unit:<10}{verdict}".rstrip()
 
 
 def percentile(samples: Sequence[float], rank: int) -> float:

@@ -3,10 +3,12 @@ from datetime import timedelta
 import pytest
 
 from hub.tests.fleets import NOW, P
+from muster_common.api.base import Condition
 from muster_common.api.policy import ClusterCompliance, PolicyStatus
 from muster_common.api.rollout import Brake, Rollout
 from muster_common.objects import Key
 from muster_hub.status.pacing import Pacing
+from muster_hub.status.summary import summarise
 
 ROLLOUT = Rollout(revision="r", phase="Progressing", message="waiting for a")
 
@@ -47,3 +49,12 @@ def test_busy_roots_share_the_rate_and_a_small_one_hardly_waits():
         wait(pacing, key, PolicyStatus(), status())
     assert [wait(pacing, key, status(), status(first="c")) for key in keys] == [*range(2, 31, 2), *[30] * 5]
     assert wait(pacing, P, status(1), status(1, first="c")) == 0.042
+
+
+def test_the_progress_of_a_delivery_is_not_worth_a_write_until_a_count_changes():
+    delivering = {"conditions": [Condition(type="Propagated", status="False", reason="Delivering")]}
+    pacing, old = Pacing(), status(**delivering)
+    wait(pacing, P, PolicyStatus(), old)
+    assert wait(pacing, P, old, status(first="c", **delivering)) == 30
+    violated = summarise({"NonCompliant": ["c"]}, excluded=0)
+    assert wait(pacing, P, old, status(first="c", summary=violated, **delivering)) == 2

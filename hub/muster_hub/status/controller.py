@@ -25,6 +25,7 @@ from muster_hub.status.root import RollUp, blind_status, unreadable_status
 
 # A watch that drops and comes straight back is not worth a write to every policy.
 _BLIND_AFTER = timedelta(seconds=5)
+_WHILE_PACED = 0.5  # Seconds between looks for news at a root whose next write is not due yet.
 
 
 def _coalescing_delay(clusters: int, per_second: int) -> float:
@@ -64,7 +65,8 @@ class StatusController:
                 roll_up.touch(cluster)
         for root in touched.roots:
             delay = _coalescing_delay(len(self._propagator.outcomes(root)), 5000)
-            self._roots.add(root, delay=max(delay, self._written.delay(root)))
+            waiting = _WHILE_PACED if self._pacing.is_waiting(root) else 0
+            self._roots.add(root, delay=max(delay, waiting, self._written.delay(root)))
         for key in touched.sets:
             summary = (found := self._fleet.sets.get(key)) and found.status.summary
             self._sets.add(key, delay=_coalescing_delay(summary.clusters if summary else 0, 2000))

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from muster_common.api.policy import PolicyStatus
+from muster_common.api.policy import DELIVERING, PolicyStatus
 from muster_common.objects import Key
 
 # Entries a second: for one root whose verdict keeps changing, and between all roots of which only details change.
@@ -23,15 +23,21 @@ class Pacing:
         self._waiting.discard(key)
         if new == old:
             return None
-        size = len(new.status)
-        is_news = _headlines(old) != _headlines(new)
-        seconds = size / _NEWS_RATE if is_news else size * (len(self._waiting) + 1) / _DETAIL_RATE
+        if _headlines(old) != _headlines(new):
+            seconds = len(new.status) / _NEWS_RATE
+        elif old.summary == new.summary and any(condition.reason == DELIVERING for condition in new.conditions):
+            seconds = _LONGEST_WAIT  # The end of the delivery will be news.
+        else:
+            seconds = len(new.status) * (len(self._waiting) + 1) / _DETAIL_RATE
         last = self._written_at.get(key)
         if last and last <= now < (due := last + timedelta(seconds=min(seconds, _LONGEST_WAIT))):
             self._waiting.add(key)
             return due
         self._written_at[key] = now
         return None
+
+    def is_waiting(self, key: Key) -> bool:
+        return key in self._waiting
 
     def forget(self, key: Key) -> None:
         self._written_at.pop(key, None)
