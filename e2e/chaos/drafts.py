@@ -8,7 +8,8 @@ NOWHERE = "no-such-namespace"
 SITE = '{{hub fromConfigMap "" "site" "value" hub}}'
 CLUSTER = "{{hub .ManagedClusterName hub}}"
 TIER = "{{hub .ManagedClusterLabels.tier hub}}"
-# So that a controller which kept every version would outgrow the noise in its memory.
+# So that a controller which kept every version would outgrow the noise in its memory. Templated policies go
+# without, as the last 256 compiled definitions are kept on purpose.
 _BALLAST = "x" * 30_000
 
 
@@ -37,9 +38,9 @@ class Draft:
 
     def objects(self, namespace):
         data = {"version": str(self.version)}
-        rendered = {"site": SITE, "cluster": CLUSTER, "tier": TIER} if self.templated else {}
+        more = {"site": SITE, "cluster": CLUSTER, "tier": TIER} if self.templated else {"ballast": _BALLAST}
         return [
-            config_map(self.name, namespace, **data, **rendered, ballast=_BALLAST),
+            config_map(self.name, namespace, **data, **more),
             *([config_map(f"{self.name}-extra", namespace, **data)] if self.extra else []),
             *([config_map(self.name, NOWHERE)] if self.doomed else []),
         ]
