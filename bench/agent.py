@@ -21,8 +21,10 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
             await running.clusters[0].create(CONFIG_MAPS, unrelated)
 
         governed = await govern(running, policies=options.sized(200), namespaces=_NAMESPACES, action="enforce")
-        alone = await _at_rest(running)
-        yield Figure(f"With {len(governed)} policies over {sum(map(len, governed.values()))} objects", alone, "MB")
+        size = f"{len(governed)} policies over {sum(map(len, governed.values()))} objects"
+        yield Figure(f"Having delivered {size}", await _at_rest(running), "MB", at_most=140)
+        alone = await _restarted(running)
+        yield Figure("Restarted", alone, "MB")
 
         unrelated, cpu = options.sized(10_000), running.cpu(_AGENT)
         await for_each(range(unrelated), create_unrelated)
@@ -31,11 +33,17 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         yield Figure("Agent CPU for each of them", (running.cpu(_AGENT) - cpu) / unrelated * 1000, "ms")
 
         # A running agent only hears of them. One that starts might list them.
-        await running.stop(_AGENT)
-        await running.start(_AGENT)
-        restarted = await _at_rest(running)
+        restarted = await _restarted(running)
         yield Figure("Restarted among them", restarted, "MB", at_most=140)
-        yield Figure("The larger of the two, over the first", max(watched, restarted) / alone, "times", at_most=1.1)
+        yield Figure(
+            "The larger of the two, over the first restart", max(watched, restarted) / alone, "times", at_most=1.1
+        )
+
+
+async def _restarted(running: Rig) -> float:
+    await running.stop(_AGENT)
+    await running.start(_AGENT)
+    return await _at_rest(running)
 
 
 async def _at_rest(running: Rig) -> float:

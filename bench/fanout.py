@@ -49,6 +49,10 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         await running.stop("hub")
         tried = {n: await _bare_rate(running, _roots(f"try{n}-", 2), clusters, n) for n in _CONCURRENCIES}
         best = max(tried, key=tried.__getitem__)
+
+    async with rig(clusters=0) as running:  # So that the baseline, too, starts on a hub with no replicas.
+        await simulated.enrol(running.hub, len(clusters))
+        await running.stop("hub")
         before = running.cpu("apiserver/hub")
         baseline = await _bare_rate(running, _roots("b", len(roots)), clusters, best)
         yield Figure(f"Bare client, at its best concurrency of {best}", baseline, "a second")
@@ -56,7 +60,7 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         yield Figure("Muster's share of that rate", rate / baseline, at_least=0.8)
 
         async with asyncio.TaskGroup() as tasks:
-            watching = tasks.create_task(_watch(hub))
+            watching = tasks.create_task(_watch(running.hub))
             watched = await _bare_rate(running, _roots("w", len(roots) // 2), clusters, best)
             watching.cancel()
         yield Figure("Bare client that also watches the Policies, as a controller must", watched, "a second")

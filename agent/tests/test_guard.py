@@ -229,3 +229,10 @@ def test_certificates_are_checked_as_an_api_server_would():
             bad.context_for(host)
     configuration = {"webhooks": webhooks_for([guard()], Endpoint("ns"), good.authority + b"\n")}
     assert (is_trusted(good.authority, configuration), is_trusted(other.authority, configuration)) == (True, False)
+
+
+async def test_a_group_that_was_discovered_before_it_failed_holds_no_namespace_up():
+    finder = search.Search(None, list)
+    finder._catalogue._by_version = {"metrics.k8s.io/v1beta1": []}
+    finder._catalogue.failures = {"metrics.k8s.io": search.KubeError("it is down")}
+    assert await finder.in_namespace(guard(), "shop") is None

@@ -58,3 +58,17 @@ def test_the_progress_of_a_delivery_is_not_worth_a_write_until_a_count_changes()
     assert wait(pacing, P, old, status(first="c", **delivering)) == 30
     violated = summarise({"NonCompliant": ["c"]}, excluded=0)
     assert wait(pacing, P, old, status(first="c", summary=violated, **delivering)) == 2
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "due"),
+    [("Unknown", "NonCompliant", 0.5), ("Compliant", "Unknown", 0.5), ("NonCompliant", "Compliant", 2)],
+)
+def test_bad_news_of_one_cluster_is_news_though_the_root_already_fails(was, now, due):
+    def failing(state):
+        entries = [ClusterCompliance(clustername="a", compliant=state), *status().status[1:]]
+        return PolicyStatus(compliant="NonCompliant", status=entries)
+
+    pacing = Pacing()
+    wait(pacing, P, PolicyStatus(), failing(was))
+    assert wait(pacing, P, failing(was), failing(now)) == due

@@ -34,7 +34,7 @@ class CatchUp:
         """Return the time from which the caches hold all that was written before `since`. Removals share the reads."""
         routing = await self._once(Key(namespace, ""), since, partial(self._read_routing, namespace))
         labels = await self._once(Key("", cluster), since, partial(self._read_cluster, cluster))
-        return max(routing, labels) + _REACTION
+        return max(routing, labels) + _REACTION + timedelta(seconds=self._caches.flapping.delay(cluster))
 
     async def _once(self, key: Key, since: datetime, read: Callable[[], Awaitable[None]]) -> datetime:
         async def timed() -> datetime:
@@ -56,7 +56,7 @@ class CatchUp:
             del self._reads[key]
 
     async def _read_routing(self, namespace: str) -> None:
-        for informer in (*self._caches.routing, self._caches.set_bindings):
+        for informer in (*self._caches.routing, self._caches.set_bindings, self._caches.cluster_sets):
             for stored in await self._client.list(informer.resource, namespace):
                 informer.remember(stored)
 

@@ -1,6 +1,7 @@
 """Makes the replicas what the Fleet says they should be."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 import structlog
@@ -30,6 +31,13 @@ _CLOCK_CHECK = 60  # Seconds. A timer does not follow the wall clock when that i
 log = structlog.get_logger()
 
 
+@dataclass(slots=True)
+class _Withdrawal:
+    since: datetime
+    caught_up: datetime | None = None
+    """From when the Fleet knows of every edit that was made before the grace ended."""
+
+
 class Propagator:
     def __init__(
         self, client: Client, caches: Caches, is_behind: Callable[[str, Key], bool], *, key_lifetime: timedelta
@@ -43,7 +51,7 @@ class Propagator:
         self._is_behind = is_behind
         self._catch_up = CatchUp(client, caches)
         self._outcomes: dict[Key, dict[str, Outcome]] = {}
-        self._unwanted_since: dict[ReplicaKey, datetime] = {}
+        self._withdrawals: dict[ReplicaKey, _Withdrawal] = {}
         self._braked: Index[Key, str] = Index()
         self._announcer = Announcer(client, self.fleet.roots)
         self._queue: WorkQueue[ReplicaKey] = WorkQueue(
@@ -120,7 +128,7 @@ class Propagator:
         unwanted = wanted is None and key.cluster in self.fleet.members and not self.fleet.is_placed(key)
         if unwanted and isinstance(actual, Replica) and actual.made_by_hub:
             return await self._withdraw(key, actual)
-        self._unwanted_since.pop(key, None)
+        self._withdrawals.pop(key, None)
         try:
             self._record(key, await self._deliver(key, wanted, actual) if wanted else None)
         except KubeError as error:
@@ -164,10 +172,10 @@ class Propagator:
         disabled = root is None or root.spec.disabled
         deliberate = disabled or key.cluster in self.fleet.emptying
         if doubt := self._caches.doubt_about_root(key.root) or (None if deliberate else self._doubt_about_routes(key)):
-            self._unwanted_since.pop(key, None)
+            self._withdrawals.pop(key, None)
             self._record(key, RemovalHeld(doubt))
             return now + _HELD_RECHECK
-        if not deliberate and now < (due := self._unwanted_since.setdefault(key, now) + REMOVAL_GRACE):
+        if not deliberate and now < (due := self._withdrawals.setdefault(key, _Withdrawal(now)).since + REMOVAL_GRACE):
             return due
         if not deliberate and _prunes(actual) and self.fleet.is_braked(key):
             self._record(key, None)
@@ -188,15 +196,18 @@ class Propagator:
 
     async def _await_news(self, key: ReplicaKey, now: datetime) -> datetime | None:
         """When to look again, if an edit that keeps the replica may have been made, and not have reached the Fleet."""
-        # Half the grace, so that the removals of one change share a read.
-        since = self._unwanted_since[key] + REMOVAL_GRACE / 2
-        if now < (caught_up := await self._catch_up(key.root.namespace, key.cluster, since)):
-            return caught_up
+        withdrawal = self._withdrawals[key]
+        if withdrawal.caught_up is None:
+            # Half the grace, so that the removals of one change share a read.
+            since = withdrawal.since + REMOVAL_GRACE / 2
+            withdrawal.caught_up = await self._catch_up(key.root.namespace, key.cluster, since)
+            return withdrawal.caught_up
+        if now < withdrawal.caught_up:
+            return withdrawal.caught_up
         for kind, namespace, name in (r.placement for r in self.fleet.routes(key.root) if r.places(key.cluster)):
             if self._is_behind(kind, Key(namespace, name)):
                 self._record(key, RemovalHeld(f"{kind} {name} is being scheduled"))
-                del self._unwanted_since[key]
-                return now
+                return now + REMOVAL_GRACE
         return None
 
     def _doubt_about_routes(self, key: ReplicaKey) -> str | None:

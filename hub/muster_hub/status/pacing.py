@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from muster_common.api.policy import DELIVERING, PolicyStatus
 from muster_common.objects import Key
 
-# Entries a second: for one root whose verdict keeps changing, and between all roots of which only details change.
+# Entries a second: for one root that keeps having news, and between all roots of which only details change.
 _NEWS_RATE = 2000
 _DETAIL_RATE = 500
 _LONGEST_WAIT = 30
@@ -23,7 +23,7 @@ class Pacing:
         self._waiting.discard(key)
         if new == old:
             return None
-        if _headlines(old) != _headlines(new):
+        if _headlines(old) != _headlines(new) or _is_worse(old, new):
             seconds = len(new.status) / _NEWS_RATE
         elif old.summary == new.summary and any(condition.reason == DELIVERING for condition in new.conditions):
             seconds = _LONGEST_WAIT  # The end of the delivery will be news.
@@ -48,3 +48,10 @@ def _headlines(status: PolicyStatus) -> object:
     conditions = [(condition.type, condition.status, condition.reason) for condition in status.conditions]
     rollout = status.rollout and status.rollout.model_copy(update={"message": ""})
     return status.observed_generation, status.compliant, conditions, rollout, status.brake
+
+
+def _is_worse(old: PolicyStatus, new: PolicyStatus) -> bool:
+    """On some cluster. A PolicySet or an automation may be looking at that one alone."""
+    before = {entry.clustername: entry.compliant for entry in old.status}
+    changes = ((before.get(entry.clustername), entry.compliant) for entry in new.status)
+    return any(was != now and (was == "Compliant" or now == "NonCompliant") for was, now in changes)

@@ -27,6 +27,11 @@ class Catalogue:
         self._crds = Informer(client, CRDS, version_of, metadata_only=True)
         self._crds.on_change(lambda *_: self._queue.add(None, delay=0.5))  # Discovery lags a little behind a CRD.
 
+    def never_discovered(self) -> list[KubeError]:
+        """The failures of groups of which we know no kind at all."""
+        known = {version.rpartition("/")[0] for version in self._by_version}
+        return [error for group, error in self.failures.items() if group not in known]
+
     async def run(self) -> None:
         self._queue.add(None)
         await run_all(self._crds, self._queue)

@@ -81,7 +81,7 @@ class Search:
         # What was found is an answer, whichever other kinds could not be listed.
         if found := next((result for result in results if isinstance(result, Locked)), None):
             return found
-        failures = (*results, *self._catalogue.failures.values())
+        failures = (*results, *self._catalogue.never_discovered())
         if failure := next((result for result in failures if isinstance(result, BaseException)), None):
             raise failure
         return None
