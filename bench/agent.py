@@ -35,9 +35,7 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         # A running agent only hears of them. One that starts might list them.
         restarted = await _restarted(running)
         yield Figure("Restarted among them", restarted, "MB", at_most=140)
-        yield Figure(
-            "The larger of the two, over the first restart", max(watched, restarted) / alone, "times", at_most=1.1
-        )
+        yield Figure("The larger, over the first restart", max(watched, restarted) / alone, "times", at_most=1.1)
 
 
 async def _restarted(running: Rig) -> float:

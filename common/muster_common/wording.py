@@ -1,10 +1,11 @@
 """Phrases for messages, which must stay short and stable however large the fleet is."""
 
+import heapq
 from collections.abc import Collection
 
 
 def some_of(names: Collection[str], limit: int = 5) -> str:
-    shown = ", ".join(sorted(names)[:limit])
+    shown = ", ".join(heapq.nsmallest(limit, names))
     return f"{shown} and {len(names) - limit} more" if len(names) > limit else shown
 
 

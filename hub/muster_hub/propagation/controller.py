@@ -1,8 +1,10 @@
 """Makes the replicas what the Fleet says they should be."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 
 import structlog
 
@@ -26,6 +28,8 @@ from muster_hub.templates.controller import HubTemplates
 # `kubectl apply` moves a policy from one binding to another in several writes. No cluster should see the gap.
 REMOVAL_GRACE = timedelta(seconds=1)
 _HELD_RECHECK = timedelta(seconds=3)
+# More would only queue in the API server, where they hold up its watches and everyone else's requests.
+_WRITES_IN_FLIGHT = 8
 _CLOCK_CHECK = 60  # Seconds. A timer does not follow the wall clock when that is set.
 
 log = structlog.get_logger()
@@ -53,6 +57,7 @@ class Propagator:
         self._outcomes: dict[Key, dict[str, Outcome]] = {}
         self._withdrawals: dict[ReplicaKey, _Withdrawal] = {}
         self._braked: Index[Key, str] = Index()
+        self._writing = asyncio.Semaphore(_WRITES_IN_FLIGHT)
         self._announcer = Announcer(client, self.fleet.roots)
         self._queue: WorkQueue[ReplicaKey] = WorkQueue(
             "replicas", self._reconcile, workers=32, lane_of=lambda key: key.root
@@ -153,7 +158,7 @@ class Propagator:
             return Delivered(wanted.revision, rendered.revision)
         replica = rendered.addressed_to(key)
         if actual is None:
-            written = await self._client.create(Policy.resource, replica)
+            write = partial(self._client.create, Policy.resource, replica)
         else:
             # A patch, unlike an update, does not conflict with the status that the agent is writing.
             patch = [
@@ -162,8 +167,9 @@ class Propagator:
                 {"op": "add", "path": "/metadata/annotations", "value": replica["metadata"]["annotations"]},
                 {"op": "add", "path": "/spec", "value": replica["spec"]},
             ]
-            written = await self._client.patch(Policy.resource, key.object_key, patch, style="json")
-        self._caches.policies.remember(written)
+            write = partial(self._client.patch, Policy.resource, key.object_key, patch, style="json")
+        async with self._writing:
+            self._caches.policies.remember(await write())
         self._announcer.note(key, "updated for" if actual else "propagated to")
         return Delivered(wanted.revision, rendered.revision)
 
