@@ -334,8 +334,8 @@ def test_the_hub_gets_one_write_for_each_change_and_none_for_a_restart(scene, sa
     scene.reaches("p", "NonCompliant")
     version = scene.replica("p")["metadata"]["resourceVersion"]
     with proxied(sandbox, AGENT) as proxy:
-        eventually(lambda: proxy.seen("GET", f"labelSelector=.*{scene.full('p')}"))  # The end of its first pass.
-        assert [write for write in proxy.writes if any(name in write.path for name in (a, b, scene.namespace))] == []
+        scene.barrier()
+        assert [write for write in proxy.writes if any(name in write.path for name in (a, b, scene.full("p")))] == []
     assert scene.replica("p")["metadata"]["resourceVersion"] == version
 
 

@@ -1,7 +1,6 @@
 """What every long-running process has: JSON logs, health and metrics, a leader, and a clean stop."""
 
 import asyncio
-import gc
 import logging
 import signal
 import ssl
@@ -46,7 +45,6 @@ class Process:
     def run(self, work: Work) -> None:
         """Until SIGTERM or Ctrl-C. With leader election, `work` starts afresh for each term."""
         _log_as_json(self.log_level)
-        gc.set_threshold(10_000)  # Caches live long and requests leave few cycles, so frequent collections find little.
         asyncio.run(self._until_signalled(work))
 
     async def _until_signalled(self, work: Work) -> None:
