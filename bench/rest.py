@@ -69,7 +69,10 @@ async def _counted_by(server: Client, name: str) -> Counter[str]:
     writes: Counter[str] = Counter()
     for family in text_string_to_metric_families("\n".join(lines)):
         for _, labels, value, *_ in family.samples:
-            stores = not labels["dry_run"] and not labels["resource"].endswith("reviews")
+            # A token is what the sandbox asks for to start a pod. Like a review, it stores nothing.
+            stores = not (
+                labels["dry_run"] or labels["resource"].endswith("reviews") or labels["subresource"] == "token"
+            )
             if labels["verb"] in _WRITES and stores and labels["resource"] != "leases":
                 writes[f"{name}: {labels['verb']} {labels['resource']} {labels['subresource']}"] += int(value)
     return writes
