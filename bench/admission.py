@@ -21,9 +21,8 @@ from muster_common import documents
 from muster_common.api.admission import AdmissionPolicy
 from muster_common.api.membership import AGENT_NAMESPACE
 from muster_common.errors import MusterError
-from muster_common.objects import SECRETS, Key, Object, Resource
+from muster_common.objects import PODS, SECRETS, Key, Object
 
-_PODS = Resource("v1", "Pod", "pods")
 _ROUNDS = 5
 
 
@@ -36,7 +35,7 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         await running.stop("hub", "automation", "agent/cluster1")  # They have no part in a review.
         webhook, material = await _find_webhook(running)
         careful, reckless = _read("pods.yaml")
-        careful = await running.clusters[0].create(_PODS, careful, dry_run=True)  # For its defaults and managedFields.
+        careful = await running.clusters[0].create(PODS, careful, dry_run=True)  # For its defaults and managedFields.
         with _bare(material, webhook.tls) as bare:
             for figure in await _guard(webhook, bare, careful, options.sized(5000)):
                 yield figure

@@ -13,9 +13,7 @@ from muster_agent.admission.tls.keeper import Keeper
 from muster_common import clock
 from muster_common.errors import MusterError
 from muster_common.kube import Client
-from muster_common.objects import Key, Object, Resource
-
-_CLUSTER_ROLES = Resource("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", namespaced=False)
+from muster_common.objects import CLUSTER_ROLES, Key, Object, Resource
 
 log = structlog.get_logger()
 
@@ -55,7 +53,7 @@ async def store_configuration(
     if not webhooks:
         await client.delete(resource, Key("", name))
         return True
-    owner = await client.get(_CLUSTER_ROLES, Key("", registration.NAME))
+    owner = await client.get(CLUSTER_ROLES, Key("", registration.NAME))
     if owner is None:
         raise MusterError(f"the ClusterRole {registration.NAME} does not exist; install the agent's manifests")
     wanted = registration.configuration_of(webhooks, owner, resource, name)

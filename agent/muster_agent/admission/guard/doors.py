@@ -10,9 +10,8 @@ from muster_agent.admission.guard.rules import Guard
 from muster_agent.admission.guard.search import Search
 from muster_agent.admission.review import ALLOW, Answer, Review
 from muster_common.kube import Client, KubeError
-from muster_common.objects import Resource, labels_of
+from muster_common.objects import PODS, Resource, labels_of
 
-_PODS = Resource("v1", "Pod", "pods")
 _ACCESS_REVIEWS = Resource("authorization.k8s.io/v1", "SubjectAccessReview", "subjectaccessreviews", namespaced=False)
 _PATIENCE = 8  # Seconds. The API server waits ten, or three for the owner check.
 
@@ -88,8 +87,8 @@ class Doors:
         return found and rules.holds_locked(guard, review, "owns", *found)
 
     async def _eviction(self, guard: Guard, review: Review) -> str | None:
-        locked = guard.locks(_PODS, await self._client.get(_PODS, review.key))
-        return rules.is_locked(guard, _PODS, review.key, deed="deleted or evicted") if locked else None
+        locked = guard.locks(PODS, await self._client.get(PODS, review.key))
+        return rules.is_locked(guard, PODS, review.key, deed="deleted or evicted") if locked else None
 
     async def _may_unlock(self, guard: Guard, review: Review) -> bool:
         if (allowed := rules.may_unlock(guard, review)) is not None:

@@ -8,7 +8,7 @@ from typing import Self
 from muster_agent.admission.review import ALLOW, Answer, Review
 from muster_common.api.base import Unreadable
 from muster_common.api.deletion import DeletionPolicy, DeletionPolicySpec, Requesters
-from muster_common.objects import Key, Object, Resource, labels_of
+from muster_common.objects import Key, Object, Resource, labels_of, resource_of
 from muster_common.selectors import BadSelector, Requirement, Selector
 from muster_common.wording import some_of
 
@@ -95,12 +95,8 @@ def evicts_as_dry_run(review: Review) -> bool:
 
 
 def kind_defined_by(crd: Object) -> Resource | None:
-    """In its stored version if possible: the others may need a conversion webhook that has been uninstalled."""
-    spec = crd.get("spec") or {}
-    if not (served := [version for version in spec.get("versions", ()) if version["served"]]):
-        return None
-    version, names = max(served, key=lambda version: version["storage"])["name"], spec["names"]
-    return Resource(f"{spec['group']}/{version}", names["kind"], names["plural"], spec["scope"] == "Namespaced")
+    versions = (crd.get("spec") or {}).get("versions", ())
+    return resource_of(crd) if any(version["served"] for version in versions) else None
 
 
 def unlocks(guard: Guard, review: Review) -> bool:
