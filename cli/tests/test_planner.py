@@ -401,7 +401,7 @@ class IncrementalHub:
         old = self.models.pop(which, None)
         if new:
             self.models[which] = new
-        return self.fleet.observe(old, new).replicas
+        return set(self.fleet.observe(old, new).replicas)
 
     def schedule(self, found):
         own, usage = [], {}

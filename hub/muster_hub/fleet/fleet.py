@@ -1,6 +1,6 @@
 """The hub's in-memory model of policies, bindings, placements and clusters. It says which replicas should exist."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import cast
@@ -35,8 +35,8 @@ class Affected:
     sets: set[Key] = field(default_factory=set)
 
     @property
-    def replicas(self) -> set[ReplicaKey]:
-        return {ReplicaKey(root, cluster) for root, clusters in self.roots.items() for cluster in clusters}
+    def replicas(self) -> Iterator[ReplicaKey]:
+        return (ReplicaKey(root, cluster) for root, clusters in self.roots.items() for cluster in clusters)
 
     def add(self, root: Key, clusters: Iterable[str] = ()) -> None:
         self.roots.setdefault(root, set()).update(clusters)
