@@ -64,7 +64,7 @@ async def _run(running: BenchSandbox, size: int) -> _Run:
                 async def far_enough(tenths: int = tenths) -> bool:
                     return await simulated.count(hub, Policy.resource) >= replicas * tenths / 10
 
-                await until("the fan-out", far_enough, every=0.5)
+                await until("the fan-out", far_enough, every=max(0.5, replicas / 20_000))
                 waits.append(await _wait_for_replica(hub, name, clusters[0]))
             return waits
 

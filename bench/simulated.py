@@ -128,7 +128,10 @@ async def until_compliant(hub: Client, policies: Sequence[str], *, on: int) -> N
     async def compliant() -> bool:
         path = f"/apis/{Policy.resource.api_version}/namespaces/{manifests.NAMESPACE}/policies"
         table = await hub.transport.json(
-            "GET", path, headers={"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1"}
+            "GET",
+            path,
+            params={"resourceVersion": "0"},
+            headers={"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1"},
         )
         return sum(row["cells"][0] in policies and f"{on}/{on}" in row["cells"] for row in table["rows"]) == len(
             policies

@@ -88,6 +88,21 @@ async def test_lanes_take_turns():
         assert await passes.finish(4) == ["a1", "b1", "a2", "a3"]
 
 
+async def test_a_lane_has_keys_waiting_until_its_last_one_starts():
+    async with running("a1", "a2", lane_of=lambda key: key[0]) as passes:
+        _, first = await passes.next()
+        assert (passes.queue.has_waiting("", "a"), passes.queue.has_waiting("", "b")) == (True, False)
+        first.set_result(None)
+        await passes.next()
+        assert not passes.queue.has_waiting("", "a")
+
+
+async def test_unfinished_keys_can_be_narrowed_to_some_lanes():
+    async with running("a1", "a2", "b1", "c1", lane_of=lambda key: key[0]) as passes:
+        await passes.next()
+        assert [key for key, _, _ in passes.queue.unfinished([("", "b"), ("", "d")])] == ["a1", "b1"]
+
+
 async def test_failures_and_timers_bring_a_key_back():
     async with running("a") as passes:
         (await passes.next())[1].set_exception(RuntimeError("a bug"))

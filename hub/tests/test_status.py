@@ -20,7 +20,7 @@ DIRECT = [*CLUSTERS, *AB, binding("x", "ab", "p")]
 OK, BAD, WAIT = "Compliant", "NonCompliant", "Pending"
 
 
-def root_status(policy, objects, reports, *, results=None, now=NOW, heard="never", unverified=None):
+def root_status(policy, objects, reports, *, results=None, now=NOW, heard="never", unverified=None, builder=None):
     """The policy's status, given a verdict or a replica status for each cluster that has reported."""
     fleet = fleet_of([policy, *objects])
     for name, heartbeat in (unverified or {}).items():
@@ -38,7 +38,7 @@ def root_status(policy, objects, reports, *, results=None, now=NOW, heard="never
         return Replica.read(stored)
 
     delivered = {name: Delivered(content.revision, content.revision) for name, content in wanted.items()}
-    return RootStatusBuilder().status(
+    return (builder or RootStatusBuilder()).status(
         policy, fleet, replica_on, delivered if results is None else results, now=now, last_seen=lambda _: heard
     )
 
@@ -234,6 +234,22 @@ def test_a_cluster_that_an_outage_has_deselected_stays_in_the_status_of_the_root
     fleet.observe(policy, policy.model_copy(update={"status": status}))
     of_set = policy_set_status(group, fleet, now=NOW)
     assert (of_set.compliant, of_set.summary.ratio) == (verdict, "1/2")
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+@pytest.mark.parametrize(
+    ("was", "now", "is_worse"),
+    [(None, BAD, True), (OK, None, True), (OK, BAD, True), (BAD, OK, False), (None, OK, False), (BAD, BAD, False)],
+)
+def test_a_cluster_gets_worse_though_the_root_already_fails(was, now, is_worse, is_restarted):
+    builder = RootStatusBuilder()
+    written = root_status(root(), DIRECT, {"a": was, "b": BAD}, builder=builder)
+    builder = RootStatusBuilder() if is_restarted else builder
+    builder.any_cluster_got_worse = False
+    for touched in ("a", "b"):
+        builder.touch(touched)
+        root_status(root().model_copy(update={"status": written}), DIRECT, {"a": now, "b": BAD}, builder=builder)
+        assert builder.any_cluster_got_worse == is_worse
 
 
 def test_a_cluster_that_is_back_is_not_compliant_with_an_edit_that_it_missed():

@@ -20,8 +20,8 @@ def status(size=1000, first="a", **fields):
     return PolicyStatus(status=entries, **{"rollout": ROLLOUT} | fields)
 
 
-def wait(throttle, key, old, new, after=0):
-    due = throttle.defer_until(key, old, new, NOW + timedelta(seconds=after))
+def wait(throttle, key, old, new, after=0, is_worse=False):
+    due = throttle.defer_until(key, old, new, NOW + timedelta(seconds=after), any_cluster_got_worse=is_worse)
     return due and (due - NOW).total_seconds()
 
 
@@ -53,6 +53,37 @@ def test_busy_roots_share_the_rate_and_a_small_one_hardly_waits():
     assert wait(throttle, P, status(1), status(1, first="c")) == 0.042
 
 
+def test_small_roots_hardly_delay_a_large_one():
+    throttle = StatusThrottle()
+    for number in range(50):
+        wait(throttle, Key("team", str(number)), status(1), status(1, first="c"))
+    wait(throttle, P, PolicyStatus(), status())
+    assert wait(throttle, P, status(), status(first="c")) == 2.1
+
+
+@pytest.mark.parametrize("seconds_a_write", [0.01, 0.2, 1])
+@pytest.mark.parametrize(("roots", "size", "reason"), [(20, 350, "Propagated"), (20, 3500, "Delivering")])
+def test_details_keep_to_their_rate_however_slow_the_server_is(roots, size, reason, seconds_a_write):
+    conditions = [Condition(type="Propagated", status="False", reason=reason)]
+    old = status(size, conditions=conditions)
+    new = old.model_copy(update={"summary": summarise({"Compliant": ["a"]}, excluded=0)})
+    throttle, now, written = StatusThrottle(), 0, 0
+    while now < 300:
+        now += 2
+        for number in range(roots):
+            if wait(throttle, Key("team", str(number)), old, new, now) is None:
+                now, written = now + seconds_a_write, written + size
+    assert 250 < (written - roots * size) / now <= 550
+
+
+def test_a_root_that_has_settled_no_longer_shares_the_rate():
+    throttle = StatusThrottle()
+    wait(throttle, Key("team", "settled"), status(), status(first="c"))
+    wait(throttle, P, PolicyStatus(), status(), after=30)
+    assert wait(throttle, P, status(), status(first="c"), after=30) == 34
+    assert wait(throttle, P, status(), status(first="c"), after=31) == 32
+
+
 def test_the_progress_of_a_delivery_is_not_worth_a_write_until_a_count_changes():
     delivering = {"conditions": [Condition(type="Propagated", status="False", reason="Delivering")]}
     throttle, old = StatusThrottle(), status(**delivering)
@@ -62,15 +93,7 @@ def test_the_progress_of_a_delivery_is_not_worth_a_write_until_a_count_changes()
     assert wait(throttle, P, old, status(first="c", summary=violated, **delivering)) == 2
 
 
-@pytest.mark.parametrize(
-    ("was", "now", "due"),
-    [("Unknown", "NonCompliant", 0.4), ("Compliant", "Unknown", 0.4), ("NonCompliant", "Compliant", 2)],
-)
-def test_a_cluster_that_gets_worse_is_urgent_though_the_root_already_fails(was, now, due):
-    def failing(state):
-        entries = [ClusterCompliance(clustername="a", compliant=state), *status().status[1:]]
-        return PolicyStatus(compliant="NonCompliant", status=entries)
-
+def test_a_cluster_that_gets_worse_is_urgent():
     throttle = StatusThrottle()
-    wait(throttle, P, PolicyStatus(), failing(was))
-    assert wait(throttle, P, failing(was), failing(now)) == due
+    wait(throttle, P, PolicyStatus(), status())
+    assert wait(throttle, P, status(), status(first="c"), is_worse=True) == 0.4

@@ -1,7 +1,7 @@
 """The order in which a work queue hands out its keys."""
 
 from collections import Counter, deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
@@ -31,6 +31,9 @@ class FairKeys(Generic[K]):
 
     def put(self, turn: Turn[K]) -> None:
         self._waiting.setdefault(turn.tenant, {}).setdefault(turn.lane, deque()).append(turn.key)
+
+    def waiting_in(self, tenant: str, lane: Hashable) -> Collection[K]:
+        return self._waiting.get(tenant, {}).get(lane, ())
 
     def take(self) -> Turn[K] | None:
         """The next key, which runs until `finish`. None if all that wait have their share running."""

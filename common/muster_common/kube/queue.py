@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -86,10 +86,18 @@ class WorkQueue(Generic[K]):
         """Whether a reconcile of this key is queued, is running, or has failed and will be retried."""
         return key in self._waiting or key in self._running or key in self._failures
 
-    def unfinished(self) -> Iterator[tuple[K, float, str]]:
-        """Each pending key, with the monotonic time since which it has been, and its last error if it has failed."""
+    def has_waiting(self, tenant: str, lane: Hashable) -> bool:
+        """Whether a key of this lane waits for a worker."""
+        return bool(self._offered.waiting_in(tenant, lane))
+
+    def unfinished(self, lanes: Iterable[tuple[str, Hashable]] | None = None) -> Iterator[tuple[K, float, str]]:
+        """Each pending key, with the monotonic time since which it has been, and its last error if it has failed.
+
+        With `lanes`, each after its tenant, it skips the keys of other lanes that have not started.
+        """
         yield from ((key, since, error) for key, (since, error) in self._started.items())
-        yield from ((key, since, "") for key, since in self._waiting.items() if key not in self._started)
+        waiting = self._waiting if lanes is None else (key for lane in lanes for key in self._offered.waiting_in(*lane))
+        yield from ((key, self._waiting[key], "") for key in waiting if key not in self._started)
 
     def add(self, key: K, *, delay: float = 0) -> None:
         """Queues a key. Of several delays the earliest wins, which merges a burst of changes into one reconcile."""

@@ -63,7 +63,9 @@ class Propagator:
         self._reservations = ReservationController(client, caches, self.fleet)
         self._results: dict[Key, dict[str, DeliveryResult]] = {}
         self._writing = asyncio.Semaphore(_WRITES_IN_FLIGHT)
-        self._events = EventRecorder(client, self.fleet.roots)
+        self._events = EventRecorder(
+            client, self.fleet.roots, lambda root: self._queue.has_waiting(root.namespace, root)
+        )
         self._remover = ReplicaRemover(
             client,
             caches,
@@ -99,7 +101,7 @@ class Propagator:
     def unfinished(self) -> Iterator[Unfinished]:
         """The roots whose hub templates wait to be rendered. Any other wait, and any failure, shows in status."""
         oldest: dict[Key, float] = {}
-        for key, since, error in self._queue.unfinished():
+        for key, since, error in self._queue.unfinished((root.namespace, root) for root in self._templates.roots):
             if not error and self._templates.follows(key):
                 oldest[key.root] = min(since, oldest.get(key.root, since))
         for root, since in oldest.items():

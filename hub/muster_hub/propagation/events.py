@@ -1,7 +1,7 @@
 """Records Kubernetes Events on root Policies about their propagation."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Literal
 
 from muster_common.api.policy import Policy
@@ -19,10 +19,14 @@ _SMALL_BATCH = 10  # Clusters. A larger batch is recorded only once it has stopp
 
 
 class EventRecorder:
-    """Batches what happens to a root's replicas into one Event, as one for each would double the writes."""
+    """Batches what happens to a root's replicas into one Event, as one for each would double the writes.
 
-    def __init__(self, client: Client, roots: Mapping[Key, Policy]) -> None:
+    `has_waiting` says whether more of a root's replicas wait to be reconciled.
+    """
+
+    def __init__(self, client: Client, roots: Mapping[Key, Policy], has_waiting: Callable[[Key], bool]) -> None:
         self._client = client
+        self._has_waiting = has_waiting
         self._roots = roots
         self._clusters: defaultdict[tuple[Key, Action], set[str]] = defaultdict(set)
         self._growing: set[tuple[Key, Action]] = set()
@@ -56,7 +60,7 @@ class EventRecorder:
         key, action = batch
         is_growing = batch in self._growing
         self._growing.discard(batch)
-        if is_growing and len(self._clusters[batch]) > _SMALL_BATCH:
+        if self._has_waiting(key) or (is_growing and len(self._clusters[batch]) > _SMALL_BATCH):
             self._queue.add(batch, delay=_BATCH_SECONDS)
             return
         clusters, root = self._clusters.pop(batch, None), self._roots.get(key)

@@ -124,9 +124,9 @@ class StatusController:
         decision = await self._rollouts.reconcile(root)
         if decision is None:
             return None  # The change that interrupted it queues the root again.
-        now = clock.now()
+        now, builder = clock.now(), self._builders.setdefault(key, RootStatusBuilder())
         with metrics.ROOT_DURATION.time():
-            status = self._builders.setdefault(key, RootStatusBuilder()).status(
+            status = builder.status(
                 root,
                 self._fleet,
                 partial(self._caches.replica, key),
@@ -135,9 +135,12 @@ class StatusController:
                 last_seen=self._last_seen,
                 decision=decision,
             )
-        write_at = self._throttle.defer_until(key, root.status, status, now)
+        write_at = self._throttle.defer_until(
+            key, root.status, status, now, any_cluster_got_worse=builder.any_cluster_got_worse
+        )
         if write_at is None:
             await self._write_root(root, status)
+            builder.any_cluster_got_worse = False
             await self._rollouts.delete_unused_revisions(key)
         return min(filter(None, (write_at, decision.recheck_at)), default=None)
 

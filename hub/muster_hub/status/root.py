@@ -48,6 +48,8 @@ class RootStatusBuilder:
     """
 
     def __init__(self) -> None:
+        self.any_cluster_got_worse = False
+        """Whether a cluster has stopped complying, or begun to violate, since the caller last cleared this."""
         self._generation: tuple[str, int] | None = None
         """The UID and generation of the root that the entries describe."""
         self._touched: set[str] = set()
@@ -95,6 +97,7 @@ class RootStatusBuilder:
             entry, replica = None, replica_on(cluster)
             if not root.spec.disabled and cluster not in braked:
                 self._put(entry := cluster_entry(root, cluster, fleet, replica, result, previous, last_seen))
+                self.any_cluster_got_worse |= _is_worse(previous, entry)
             self._causes.put(cluster, _cause_of(entry, replica))
         self._touched.clear()
 
@@ -181,6 +184,11 @@ class RootStatusBuilder:
             return failed(ROLLOUT_INCOMPLETE, f"This revision is not rolled out yet; see the {ROLLED_OUT} condition.")
         placed = count_of(sum(map(len, self._by_state.values())), "cluster")
         return Condition(type=PROPAGATED, status="True", reason=PROPAGATED, message=f"Up to date for {placed}.")
+
+
+def _is_worse(old: ClusterCompliance | None, new: ClusterCompliance | None) -> bool:
+    was = old.compliant if old else None
+    return new is not None and was != new.compliant and (was == "Compliant" or new.compliant == "NonCompliant")
 
 
 def _cause_of(entry: ClusterCompliance | None, replica: Replica | None) -> SharedCause | None:

@@ -29,6 +29,8 @@ class StatusThrottle:
         self._writes = Throttle(burst=20, interval=0.5)
         self._written_at: dict[Key, datetime] = {}
         self._deferred: set[Key] = set()
+        self._sharing: dict[Key, tuple[datetime, int]] = {}
+        """The roots that share the rate for details, with when those last changed and the number of clusters."""
 
     def root_delay(self, key: Key, clusters: int) -> float:
         """Seconds for which to collect further changes before a root's status is computed."""
@@ -39,19 +41,25 @@ class StatusThrottle:
         """Seconds for which to collect further changes before a PolicySet's status is computed."""
         return _MIN_RECONCILE_DELAY + clusters / _SET_RECONCILE_RATE
 
-    def defer_until(self, key: Key, old: PolicyStatus, new: PolicyStatus, now: datetime) -> datetime | None:
+    def defer_until(
+        self, key: Key, old: PolicyStatus, new: PolicyStatus, now: datetime, *, any_cluster_got_worse: bool
+    ) -> datetime | None:
         """When a root's new status may be written. None means now, and the write is then counted as made."""
         self._deferred.discard(key)
         if new == old:
             return None
-        if _urgent_fields(old) != _urgent_fields(new) or _any_cluster_is_worse(old, new):
+        # A PolicySet or an automation may be looking at one cluster alone.
+        if any_cluster_got_worse or _urgent_fields(old) != _urgent_fields(new):
             seconds = len(new.status) / _URGENT_WRITE_RATE
-        elif old.summary == new.summary and any(condition.reason == DELIVERING for condition in new.conditions):
-            seconds = _MAX_WRITE_DELAY  # The end of the delivery changes a condition, which is urgent.
         else:
-            seconds = len(new.status) * (len(self._deferred) + 1) / _DETAIL_WRITE_RATE
+            seconds = self._detail_interval(key, len(new.status), now)
+            # The end of a delivery changes a condition, which is urgent. Until then, each write slows the delivery.
+            if not any(condition.reason == DELIVERING for condition in new.conditions):
+                seconds = min(seconds, _MAX_WRITE_DELAY)
+            elif old.summary == new.summary:
+                seconds = max(seconds, _MAX_WRITE_DELAY)
         if last := self._written_at.get(key):
-            due = last + timedelta(seconds=min(seconds, _MAX_WRITE_DELAY))
+            due = last + timedelta(seconds=seconds)
             if last <= now < due:  # `now` is before `last` if the clock was set back.
                 self._deferred.add(key)
                 return due
@@ -66,18 +74,18 @@ class StatusThrottle:
         self._written_at.pop(key, None)
         self._deferred.discard(key)
 
+    def _detail_interval(self, key: Key, clusters: int, now: datetime) -> float:
+        """Seconds between the writes of a root's details, given the other roots whose details keep changing."""
+        # Not only the deferred ones: on a slow server, each root's wait is over by the time that its turn comes.
+        since = now - timedelta(seconds=_MAX_WRITE_DELAY)
+        self._sharing = {other: change for other, change in self._sharing.items() if since <= change[0] <= now}
+        self._sharing[key] = now, clusters
+        # A small root does not wait for the size of a large one.
+        return sum(min(size, clusters) for _, size in self._sharing.values()) / _DETAIL_WRITE_RATE
+
 
 def _urgent_fields(status: PolicyStatus) -> object:
     conditions = [(condition.type, condition.status, condition.reason) for condition in status.conditions]
     rollout = status.rollout and status.rollout.model_copy(update={"message": ""})
     bindings = status.last_selection and status.last_selection.bindings
     return status.observed_generation, status.compliant, conditions, rollout, status.brake, bindings
-
-
-def _any_cluster_is_worse(old: PolicyStatus, new: PolicyStatus) -> bool:
-    """Whether some cluster stopped complying. A PolicySet or an automation may be looking at that one alone."""
-    # Plain entries are shared objects, so most of them drop out here.
-    kept = set(map(id, old.status)).intersection(map(id, new.status))
-    before = {entry.clustername: entry.compliant for entry in old.status if id(entry) not in kept}
-    changes = ((before.get(entry.clustername), entry.compliant) for entry in new.status if id(entry) not in kept)
-    return any(was != now and (was == "Compliant" or now == "NonCompliant") for was, now in changes)

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from base64 import b64decode, b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import NamedTuple
@@ -84,6 +84,11 @@ class HubTemplateRenderer:
         await run_all(
             self._watches, self._accounts, self._keys, metrics.template_watches(lambda: self._watches.stream_count)
         )
+
+    @property
+    def roots(self) -> Iterable[Key]:
+        """The roots of the replicas that it follows."""
+        return self._roots
 
     def follows(self, key: ReplicaKey) -> bool:
         """Whether the replica has hub templates, and a render of them has begun in this process."""
