@@ -16,6 +16,8 @@ from muster_hub.caches import Caches
 from muster_hub.placement import status
 from muster_hub.placement.cluster_sets import BUILT_IN_SETS, SetMembership
 
+_DEBOUNCE_SECONDS = 0.5
+
 
 class SetController:
     """Keeps the conditions of sets and their bindings up to date, and creates the built-in sets."""
@@ -45,7 +47,8 @@ class SetController:
         if new:
             with suppress(BadSelector):  # Its status will say so.
                 self._memberships[key] = SetMembership.of(new)
-        self._set_queue.add(key)
+        # While clusters join, each write of the status would otherwise cause the next at once.
+        self._set_queue.add(key, delay=_DEBOUNCE_SECONDS if old and new and old.spec == new.spec else 0)
         if not (old and new):
             for binding in self._bindings_of[key.name]:
                 self._binding_queue.add(binding)
@@ -54,7 +57,7 @@ class SetController:
         for key, membership in self._memberships.items():
             was_in, is_in = (bool(c and membership.includes(c.metadata.labels)) for c in (old, new))
             if was_in != is_in:
-                self._set_queue.add(key, delay=0.5)
+                self._set_queue.add(key, delay=_DEBOUNCE_SECONDS)
 
     async def _reconcile_set(self, key: Key) -> None:
         if key in self._sets.unreadable:
