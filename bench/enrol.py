@@ -15,6 +15,8 @@ from muster_hub.caches.records import CLAIMED
 from muster_hub.registration.grants import wanted_grants
 
 _PROCESSES = ("hub", "apiserver/hub", "etcd/hub", "controller-manager/hub")
+# Nothing renews the Leases. The hub would mark the clusters unreachable, which is work that the bare client has not.
+_join = partial(simulated.join, lease_seconds=3600)
 
 
 async def measure(options: Options) -> AsyncIterator[Figure]:
@@ -23,7 +25,7 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         async with start_sandbox(clusters=0) as running:
             bindings = await simulated.count(running.hub, ROLE_BINDINGS)
             started, cpu = time.perf_counter(), {name: running.cpu(name) for name in _PROCESSES}
-            await for_each(range(size), partial(simulated.join, running.hub), at_once=8)
+            await for_each(range(size), partial(_join, running.hub), at_once=8)
             await simulated.until_enrolled(running.hub, bindings + size)
             rates.append(size / (time.perf_counter() - started))
             yield Figure(f"Muster, {size} clusters", rates[-1], "a second")
@@ -48,7 +50,7 @@ async def _bare_seconds(running: BenchSandbox, clusters: Sequence[Object], names
 
     async def write(hub: Client, stored: Object) -> None:
         key = key_of(stored)
-        joined = await simulated.join(running.hub, int(key.name.removeprefix("edge")))
+        joined = await _join(running.hub, int(key.name.removeprefix("edge")))
         labels = dict.fromkeys(labels_of(namespace), key.name)
         created = await hub.create(NAMESPACES, {"metadata": {"name": key.name, "labels": labels}})
         await hub.patch(NAMESPACES, key, {"metadata": {"annotations": {CLAIMED: created["metadata"]["uid"]}}})

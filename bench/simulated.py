@@ -37,10 +37,11 @@ async def count(hub: Client, resource: Resource) -> int:
     return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
 
 
-async def join(hub: Client, number: int) -> Object:
+async def join(hub: Client, number: int, *, lease_seconds: int = _LEASE_SECONDS) -> Object:
     """Creates an accepted cluster, with the status that its agent would report."""
     cluster = manifests.managed_cluster(number)
     cluster["metadata"]["annotations"] = {membership.AGENT: "simulated"}
+    cluster["spec"]["leaseDurationSeconds"] = lease_seconds
     await hub.create(ManagedCluster.resource, cluster)
     return await hub.patch(
         ManagedCluster.resource, key_of(cluster), {"status": cluster["status"]}, subresource="status"
@@ -53,7 +54,7 @@ async def until_enrolled(hub: Client, size: int) -> None:
     async def all_have_roles() -> bool:
         return await count(hub, ROLE_BINDINGS) >= size
 
-    await until("the clusters' roles", all_have_roles, every=0.2)
+    await until("the clusters' roles", all_have_roles, every=max(0.2, size / 2000), timeout=3600)
 
 
 async def enrol(running: BenchSandbox, size: int) -> list[str]:
