@@ -252,6 +252,18 @@ def test_a_cluster_gets_worse_though_the_root_already_fails(was, now, is_worse, 
         assert builder.any_cluster_got_worse == is_worse
 
 
+def test_a_condition_names_the_first_clusters_whatever_the_order_of_their_reports():
+    names, builder, reports = "gcebfad", RootStatusBuilder(), {}
+    group = policy_set("set", "p")
+    objects = [group, *map(cluster, names), *decided("all", names), binding("x", "all", "set")]
+    for name in names:
+        builder.touch(name)
+        status = root_status(root(), objects, reports := reports | {name: BAD}, builder=builder)
+    of_set = policy_set_status(group, fleet_of([root().model_copy(update={"status": status}), *objects]), now=NOW)
+    for found in (status, of_set):
+        assert found.conditions[0].message == "Violated on 7 of 7 clusters: a, b, c, d, e and 2 more."
+
+
 def test_a_cluster_that_is_back_is_not_compliant_with_an_edit_that_it_missed():
     objects = [cluster("a"), *decided("all", "a"), binding("x", "all", "p")]
     key = ReplicaKey(root().key, "a")

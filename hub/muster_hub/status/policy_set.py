@@ -56,8 +56,8 @@ def policy_set_status(
         for cluster, state in states.items():
             by_cluster[cluster].append(state)
     by_state: defaultdict[Compliance, list[str]] = defaultdict(list)
-    for cluster, of_members in by_cluster.items():
-        by_state[worst(of_members)].append(cluster)
+    for cluster in sorted(by_cluster):
+        by_state[worst(by_cluster[cluster])].append(cluster)
     generation = policy_set.metadata.generation
     undecided = (fleet.undecided_reason(Route(b.metadata.name, placement_of(b))) for b in bindings if not b.sub_filter)
     verdict, compliant = overall_verdict(by_state, next(filter(None, undecided), None), fleet.unreachable)

@@ -1,6 +1,6 @@
 """Computes the status of a root Policy from its replicas."""
 
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
@@ -56,7 +56,7 @@ class RootStatusBuilder:
         self._names: list[str] = []
         self._name_bytes = 0
         self._entries: list[ClusterCompliance] = []
-        self._by_state: defaultdict[Compliance, set[str]] = defaultdict(set)
+        self._by_state: defaultdict[Compliance, list[str]] = defaultdict(list)
         self._by_reason: defaultdict[str, set[str]] = defaultdict(set)
         self._messages: dict[str, str] = {}
         self._held: dict[str, str] = {}
@@ -135,7 +135,9 @@ class RootStatusBuilder:
         del self._names[position]
         self._name_bytes -= len(cluster)
         entry = self._entries.pop(position)
-        self._by_state[entry.compliant or "Unknown"].discard(cluster)
+        if entry.reason != EXCLUDED:
+            in_state = self._by_state[entry.compliant or "Unknown"]
+            del in_state[bisect_left(in_state, cluster)]
         self._by_reason[entry.reason].discard(cluster)
         if not self._by_reason[entry.reason]:  # Agents choose some reasons, so empty sets would pile up.
             del self._by_reason[entry.reason]
@@ -152,7 +154,7 @@ class RootStatusBuilder:
         self._entries.insert(position, entry)
         self._by_reason[entry.reason].add(cluster)
         if entry.reason != EXCLUDED:
-            self._by_state[entry.compliant or "Unknown"].add(cluster)
+            insort(self._by_state[entry.compliant or "Unknown"], cluster)
         if entry.message:
             self._messages[cluster] = entry.message
 

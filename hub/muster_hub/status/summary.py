@@ -1,14 +1,16 @@
 """Reduces the compliance of many clusters to one verdict, condition and summary."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 
 from muster_common.api.base import Condition
 from muster_common.api.policy import UNREACHABLE, Compliance, Summary, Verdict, worst
-from muster_common.text import count_of, some_of
+from muster_common.text import count_of, join_with_rest
 
-ByState = Mapping[Compliance, Collection[str]]
-"""The clusters that are in each state."""
+ByState = Mapping[Compliance, Sequence[str]]
+"""The clusters that are in each state, in name order."""
+
+_NAMED_CLUSTERS = 5
 
 
 def overall_verdict(
@@ -47,21 +49,22 @@ def with_compliant_as_unknown(summary: Summary | None) -> Summary | None:
 
 
 def _compliant_condition(
-    state: Compliance, clusters: Collection[str], total: int, unreachable: Container[str]
+    state: Compliance, clusters: Sequence[str], total: int, unreachable: Container[str]
 ) -> Condition:
     share = f"{len(clusters)} of {count_of(total, 'cluster')}"
+    names = join_with_rest(clusters[:_NAMED_CLUSTERS], len(clusters))
     if not total:
         return unknown_condition("NoClusters", "It is placed on no cluster. `muster explain` says why.")
     if state == "Compliant":
         return Condition(type="Compliant", status="True", reason="Compliant", message=f"Compliant on {share}.")
     if state == "NonCompliant":
-        message = f"Violated on {share}: {some_of(clusters)}."
+        message = f"Violated on {share}: {names}."
         return Condition(type="Compliant", status="False", reason="NonCompliant", message=message)
     if state == "Pending":
-        return unknown_condition("Pending", f"Awaiting dependencies on {share}: {some_of(clusters)}.")
+        return unknown_condition("Pending", f"Awaiting dependencies on {share}: {names}.")
     if all(cluster in unreachable for cluster in clusters):
-        return unknown_condition(UNREACHABLE, f"Nothing is heard from {share}: {some_of(clusters)}.")
-    return unknown_condition("AwaitingReports", f"No current verdict from {share}: {some_of(clusters)}.")
+        return unknown_condition(UNREACHABLE, f"Nothing is heard from {share}: {names}.")
+    return unknown_condition("AwaitingReports", f"No current verdict from {share}: {names}.")
 
 
 def unknown_condition(reason: str, message: str) -> Condition:
