@@ -23,7 +23,7 @@ from muster_common.kube.lease import Election
 from muster_common.kube.queue import failing_queues
 from muster_common.objects import Key
 from muster_common.tasks import failing_tasks
-from muster_common.tls_buffers import shrink_default_buffer
+from muster_common.tls_buffers import share_tls_buffers
 
 
 class Readiness:
@@ -69,7 +69,7 @@ class Process:
         leader.
         """
         _log_as_json(self.log_level)
-        shrink_default_buffer()
+        share_tls_buffers()
         asyncio.run(self._until_signalled(work))
 
     async def _until_signalled(self, work: Work) -> None:

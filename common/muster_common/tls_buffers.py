@@ -1,26 +1,36 @@
-"""The sizes of asyncio's TLS read buffers, for which it has no option.
+"""The memory that asyncio uses to read TLS connections, for which it has no option.
 
 asyncio gives each connection 256 KiB, and allocates as much again for each read. With a pool of connections that come
 and go, that fragments the heap, and a process grows for hours.
 """
 
-import asyncio
-from asyncio.sslproto import SSLProtocol
-
-_REQUEST_BYTES = 16 * 1024  # The most that one TLS record holds.
-_WATCH_BYTES = 256 * 1024
+import threading
+from asyncio import sslproto
+from typing import Any
 
 
-def shrink_default_buffer() -> None:
-    """Gives this process's later connections a small buffer."""
-    SSLProtocol.max_size = _REQUEST_BYTES
+class _ThreadBuffer(threading.local):
+    """The buffer into which one thread's connections receive. Each copies out what came before the next one reads."""
+
+    def __init__(self) -> None:
+        # An event loop fills it once for each connection in a turn. If it were small, a busy process would fall
+        # behind on watches, long lists and large admission reviews.
+        self.view = memoryview(bytearray(256 * 1024))
 
 
-def enlarge_for_watches(transport: asyncio.BaseTransport) -> None:
-    """Gives a connection a large buffer, if it uses TLS.
+_buffer = _ThreadBuffer()
 
-    Each turn of the event loop reads one buffer from each connection. A watch has to keep up with the events that all
-    the other connections' writes cause.
-    """
-    if transport.get_extra_info("ssl_object"):
-        transport._ssl_protocol.max_size = _WATCH_BYTES  # type: ignore[attr-defined]
+
+class _SharedBufferProtocol(sslproto.SSLProtocol):
+    """asyncio's TLS protocol, with no receive buffer of its own."""
+
+    max_size = 16 * 1024  # What each decryption allocates. No TLS record holds more.
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._ssl_buffer = self._ssl_buffer_view = _buffer.view
+
+
+def share_tls_buffers() -> None:
+    """Has this process's later TLS connections share a receive buffer."""
+    sslproto.SSLProtocol = _SharedBufferProtocol  # type: ignore[misc]

@@ -17,7 +17,6 @@ from h2.settings import SettingCodes
 
 from muster_common.kube.connecting import CONNECT_SECONDS, PING_SECONDS, StreamRefused, open_tls_connection
 from muster_common.kube.credentials import Credentials
-from muster_common.tls_buffers import enlarge_for_watches
 
 _STREAM_WINDOW = 2**20
 _CONNECTION_WINDOW = 2**30
@@ -215,7 +214,6 @@ class Http2Pool:
             self._is_offered = False
             writer.transport.abort()
             return
-        enlarge_for_watches(writer.transport)
         connection = Http2Connection(reader, writer)
         try:
             await connection.wait_for_settings()

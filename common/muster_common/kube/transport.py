@@ -29,7 +29,6 @@ from muster_common.kube.connecting import (
 from muster_common.kube.credentials import Credentials
 from muster_common.kube.nesting import decode
 from muster_common.objects import Object
-from muster_common.tls_buffers import enlarge_for_watches
 
 if TYPE_CHECKING:
     from muster_common.kube.http2 import Http2Connection, Http2Pool
@@ -239,8 +238,6 @@ class Transport:
         async with session.get(url, headers=headers, timeout=timeout, allow_redirects=False) as response:
             if response.status >= 300:
                 raise _error_of(response.status, response.headers, await response.read())
-            if response.connection and response.connection.transport:
-                enlarge_for_watches(response.connection.transport)
             with self._closed_on_switch(response.close):
                 yield b""
                 while not response.content.at_eof():
