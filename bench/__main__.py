@@ -13,6 +13,7 @@ import psutil
 
 from bench.figures import Figure, Options, median_of
 from muster_common.errors import MusterError
+from muster_common.tls_buffers import share_tls_buffers
 
 NAMES = (
     "fanout",
@@ -55,6 +56,7 @@ def main() -> None:
     if unknown := set(given.names) - {*NAMES, *_ONLY_BY_NAME}:
         parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join((*NAMES, *_ONLY_BY_NAME))}")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the sandbox is still taken down.
+    share_tls_buffers()  # The bare clients run in this process, and must read as cheaply as Muster does.
     options = Options(max(given.shrink, 1), given.suites)
     memory = psutil.virtual_memory().total / 2**30
     print(f"{os.cpu_count()} cores, {memory:.0f} GiB, {platform.machine()}, Python {platform.python_version()}")

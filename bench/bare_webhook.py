@@ -6,6 +6,7 @@ import orjson
 from aiohttp import web
 
 from muster_agent.webhook.tls.key_pair import KeyPair
+from muster_common.tls_buffers import share_tls_buffers
 
 
 async def _allow(request: web.Request) -> web.Response:
@@ -15,6 +16,7 @@ async def _allow(request: web.Request) -> web.Response:
 
 
 def serve(listener: socket.socket, material: KeyPair) -> None:
+    share_tls_buffers()  # As the webhook does.
     app = web.Application()
     app.router.add_post("/{path:.*}", _allow)
     tls = material.context_for(listener.getsockname()[0])

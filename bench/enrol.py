@@ -2,15 +2,27 @@
 
 import time
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from bench import simulated
 from bench.figures import Figure, Options
 from bench.sandbox import BenchSandbox, for_each, start_sandbox
-from muster_common.api import membership
+from muster_common.api import membership, names
 from muster_common.api.cluster import ManagedCluster
+from muster_common.errors import NotFound
 from muster_common.kube import Client, connect
-from muster_common.objects import LEASES, NAMESPACES, ROLE_BINDINGS, Object, annotations_of, key_of, labels_of
+from muster_common.objects import (
+    LEASES,
+    NAMESPACES,
+    ROLE_BINDINGS,
+    SECRETS,
+    Key,
+    Object,
+    annotations_of,
+    key_of,
+    labels_of,
+)
 from muster_hub.caches.records import CLAIMED
 from muster_hub.registration.grants import wanted_grants
 
@@ -50,17 +62,19 @@ async def _bare_seconds(running: BenchSandbox, clusters: Sequence[Object], names
 
     async def write(hub: Client, stored: Object) -> None:
         key = key_of(stored)
-        joined = await _join(running.hub, int(key.name.removeprefix("edge")))
+        await _join(running.hub, int(key.name.removeprefix("edge")))
         labels = dict.fromkeys(labels_of(namespace), key.name)
         created = await hub.create(NAMESPACES, {"metadata": {"name": key.name, "labels": labels}})
         await hub.patch(NAMESPACES, key, {"metadata": {"annotations": {CLAIMED: created["metadata"]["uid"]}}})
         metadata = {"name": membership.CLUSTER_LEASE, "namespace": key.name, "labels": labels_of(lease)}
         await hub.create(LEASES, {"metadata": metadata, "spec": lease["spec"]})
+        with suppress(NotFound):
+            undated = {"metadata": {"annotations": {names.LAST_ROTATED: None}}}
+            await hub.patch(SECRETS, Key(key.name, names.ENCRYPTION_KEY_SECRET), undated)
         for resource, manifest in wanted_grants(ManagedCluster.read(stored)).items():
             await hub.create(resource, manifest)
-        if labels_of(joined) != labels_of(stored):
-            automatic = {"labels": labels_of(stored), "annotations": annotations_of(stored)}
-            await hub.patch(ManagedCluster.resource, key, {"metadata": automatic})
+        automatic = {"labels": labels_of(stored), "annotations": annotations_of(stored)}
+        await hub.patch(ManagedCluster.resource, key, {"metadata": automatic})
         await hub.patch(ManagedCluster.resource, key, {"status": stored["status"]}, subresource="status")
 
     async with connect(kubeconfig, manager="bench") as hub:

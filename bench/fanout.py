@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 
 import aiohttp
 import orjson
@@ -50,9 +51,7 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         tried = {n: await _bare_rate(running, _roots(f"try{n}-", 2), clusters, n) for n in _CONCURRENCIES}
         best = max(tried, key=tried.__getitem__)
 
-    async with start_sandbox(clusters=0) as running:  # So that the baseline, too, starts on a hub with no replicas.
-        await simulated.enrol(running, len(clusters))
-        await running.stop("hub")
+    async with _fresh_hub(len(clusters)) as running:
         cpu = {"apiserver/hub": running.cpu("apiserver/hub")}
         baseline = await _bare_rate(running, _roots("b", len(roots)), clusters, best)
         yield Figure(f"Bare client, at its best concurrency of {best}", baseline, "a second")
@@ -60,12 +59,22 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
             yield figure
         yield Figure("Muster's share of that rate", rate / baseline, at_least=0.9)
 
+    async with _fresh_hub(len(clusters)) as running:
         async with asyncio.TaskGroup() as tasks:
             watching = tasks.create_task(_watch(running.hub))
-            watched = await _bare_rate(running, _roots("w", len(roots) // 2), clusters, best)
+            watched = await _bare_rate(running, _roots("w", len(roots)), clusters, best)
             watching.cancel()
         yield Figure("Bare client that also watches the Policies, as a controller must", watched, "a second")
         yield Figure("Muster's share of that rate", rate / watched)
+
+
+@asynccontextmanager
+async def _fresh_hub(clusters: int) -> AsyncIterator[BenchSandbox]:
+    """A sandbox for a baseline, which has the clusters and, like Muster's at its start, no replicas."""
+    async with start_sandbox(clusters=0) as running:
+        await simulated.enrol(running, clusters)
+        await running.stop("hub")
+        yield running
 
 
 async def _watch(hub: Client) -> None:

@@ -23,7 +23,9 @@ from muster_cli.history.answer import Answer
 from muster_cli.history.query import read_history
 from muster_common import clock
 from muster_common.api.history import HistoryQuerySpec
+from muster_common.api.policy import Policy
 from muster_common.errors import MusterError
+from muster_common.kube import Informer
 from muster_hub.history.database import Database, database_url, size_in_bytes
 from muster_hub.history.model import Event, microseconds
 from muster_hub.history.schema import EVENTS
@@ -87,10 +89,16 @@ async def _fan_out(running: BenchSandbox, size: int) -> AsyncIterator[Figure]:
     clusters = await simulated.enrol(running, size)
     async with simulated.agents(hub, clusters):
         await simulated.place(hub, "all", _FANNED_OUT, simulated.SELECTOR, expect=size)
+        # A poll would see the roots late, and so hide as much of the recorder's lag.
+        written_at = Informer(
+            hub, Policy.resource, lambda _: clock.now(), namespace=manifests.NAMESPACE, metadata_only=True
+        )
+        following = asyncio.create_task(written_at.run())
         began, cpu = clock.now(), running.cpu("recorder")
         await for_each((manifests.policy(name, [manifests.config_map(name)]) for name in _FANNED_OUT), hub.apply)
         await simulated.until_compliant(hub, _FANNED_OUT, on=size)
-        settled, cpu = clock.now(), running.cpu("recorder") - cpu
+        settled, cpu = max(written_at.items.values()), running.cpu("recorder") - cpu
+        following.cancel()
         last_events: list[Event] = []
 
         async def all_recorded() -> bool:
