@@ -1,5 +1,6 @@
 """The status of root Policies and PolicySets, computed from what the clusters report."""
 
+import random
 from datetime import UTC, datetime, timedelta
 
 import orjson
@@ -245,11 +246,44 @@ def test_a_cluster_gets_worse_though_the_root_already_fails(was, now, is_worse, 
     builder = RootStatusBuilder()
     written = root_status(root(), DIRECT, {"a": was, "b": BAD}, builder=builder)
     builder = RootStatusBuilder() if is_restarted else builder
-    builder.any_cluster_got_worse = False
     for touched in ("a", "b"):
         builder.touch(touched)
         root_status(root().model_copy(update={"status": written}), DIRECT, {"a": now, "b": BAD}, builder=builder)
         assert builder.any_cluster_got_worse == is_worse
+
+
+def test_a_cluster_is_worse_only_than_the_stored_status():
+    builder = RootStatusBuilder()
+    stored = root(status=root_status(root(), DIRECT, {"a": OK, "b": BAD}, builder=builder))
+
+    def after(policy, report, objects=DIRECT):
+        builder.touch("a")
+        status = root_status(policy, objects, {"a": report, "b": BAD}, builder=builder)
+        return status, builder.any_cluster_got_worse
+
+    assert not after(stored, None, [*CLUSTERS, *decided("ab", "b"), binding("x", "ab", "p")])[1]
+    assert after(stored, None)[1], "it is back with no verdict, and the stored status still says Compliant"
+    assert not after(stored, OK)[1]
+    written, is_worse = after(stored, BAD)
+    assert is_worse
+    root_status(root(status=written), DIRECT, {"a": BAD, "b": BAD}, builder=builder)
+    assert not builder.any_cluster_got_worse
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_status_that_was_kept_up_to_date_equals_that_after_a_restart(seed):
+    chance, builder, policy, reports = random.Random(seed), RootStatusBuilder(), root(), {}
+    names, placed, excluded = "abcdefgh", set("abcdefgh"), set()
+    clusters = [cluster(name) for name in names]
+    for _ in range(40):
+        name = chance.choice(names)
+        reports[name] = chance.choice([OK, OK, BAD, WAIT, None, {"compliant": OK, "revision": "old"}])
+        chance.choice([placed, excluded, set(), set()]).symmetric_difference_update(name)
+        routing = [*decided("all", sorted(placed)), policy_set("set", "p", p=excluded), binding("x", "all", "set")]
+        builder.touch(name)
+        policy = root(status=root_status(policy, [*clusters, *routing], reports, builder=builder))
+        assert root_status(root(), [*clusters, *routing], reports) == policy.status
+        assert root_status(policy, [*clusters, *routing], reports, results={}) == policy.status
 
 
 def test_a_condition_names_the_first_clusters_whatever_the_order_of_their_reports():

@@ -140,7 +140,6 @@ class StatusController:
         )
         if write_at is None:
             await self._write_root(root, status)
-            builder.any_cluster_got_worse = False
             await self._rollouts.delete_unused_revisions(key)
         return min(filter(None, (write_at, decision.recheck_at)), default=None)
 

@@ -4,6 +4,7 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from operator import attrgetter
 
 from muster_common.api.base import Condition, stamp_conditions
 from muster_common.api.cluster import NEVER_SEEN
@@ -48,8 +49,6 @@ class RootStatusBuilder:
     """
 
     def __init__(self) -> None:
-        self.any_cluster_got_worse = False
-        """Whether a cluster has stopped complying, or begun to violate, since the caller last cleared this."""
         self._generation: tuple[str, int] | None = None
         """The UID and generation of the root that the entries describe."""
         self._touched: set[str] = set()
@@ -61,8 +60,14 @@ class RootStatusBuilder:
         self._messages: dict[str, str] = {}
         self._held: dict[str, str] = {}
         self._braked: set[str] = set()
+        self._worse: dict[str, Compliance | None] = {}
         self._causes = CauseGroups()
         self._authored_bytes = 0
+
+    @property
+    def any_cluster_got_worse(self) -> bool:
+        """Whether, in the last `status`, a cluster has stopped complying or begun to violate since the stored one."""
+        return bool(self._worse)
 
     def touch(self, cluster: str) -> None:
         """Marks a cluster's entry as out of date."""
@@ -97,9 +102,9 @@ class RootStatusBuilder:
             entry, replica = None, replica_on(cluster)
             if not root.spec.disabled and cluster not in braked:
                 self._put(entry := cluster_entry(root, cluster, fleet, replica, result, previous, last_seen))
-                self.any_cluster_got_worse |= _is_worse(previous, entry)
             self._causes.put(cluster, _cause_of(entry, replica))
         self._touched.clear()
+        self._worse = {cluster: state for cluster, state in self._worse.items() if _is_worse(root, cluster, state)}
 
         undecided = (fleet.undecided_reason(route) for route in fleet.routes(root.key) if not route.restricted)
         verdict, compliant = overall_verdict(self._by_state, next(filter(None, undecided), None), fleet.unreachable)
@@ -129,6 +134,7 @@ class RootStatusBuilder:
 
     def _pop(self, cluster: str) -> ClusterCompliance | None:
         self._held.pop(cluster, None)
+        self._worse.pop(cluster, None)
         position = bisect_left(self._names, cluster)
         if self._names[position : position + 1] != [cluster]:
             return None
@@ -155,6 +161,8 @@ class RootStatusBuilder:
         self._by_reason[entry.reason].add(cluster)
         if entry.reason != EXCLUDED:
             insort(self._by_state[entry.compliant or "Unknown"], cluster)
+        if entry.compliant != "Compliant":
+            self._worse[cluster] = entry.compliant  # Until `status` has compared it with the stored entry.
         if entry.message:
             self._messages[cluster] = entry.message
 
@@ -188,9 +196,12 @@ class RootStatusBuilder:
         return Condition(type=PROPAGATED, status="True", reason=PROPAGATED, message=f"Up to date for {placed}.")
 
 
-def _is_worse(old: ClusterCompliance | None, new: ClusterCompliance | None) -> bool:
-    was = old.compliant if old else None
-    return new is not None and was != new.compliant and (was == "Compliant" or new.compliant == "NonCompliant")
+def _is_worse(root: Policy, cluster: str, state: Compliance | None) -> bool:
+    """Whether this state is worse than the cluster's in the root's stored status, which is in name order."""
+    stored = root.status.status
+    position = bisect_left(stored, cluster, key=attrgetter("clustername"))
+    was = stored[position].compliant if position < len(stored) and stored[position].clustername == cluster else None
+    return was != state and (was == "Compliant" or state == "NonCompliant")
 
 
 def _cause_of(entry: ClusterCompliance | None, replica: Replica | None) -> SharedCause | None:
