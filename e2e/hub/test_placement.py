@@ -128,6 +128,8 @@ def test_a_placement_selects_only_from_bound_sets(hub, namespace, fleet):
     try:
         fleet.condition("ManagedClusterSetBinding", name, "Bound", "ClusterSetBound")
         fleet.condition("ManagedClusterSet", name, "ClusterSetEmpty", "ClustersSelected")
+        hub.patch("ManagedClusterSet", name, {"status": {"conditions": []}}, subresource="status")
+        fleet.condition("ManagedClusterSet", name, "ClusterSetEmpty", "ClustersSelected")
         bind("default")
         fleet.expect("p", "ab")
 

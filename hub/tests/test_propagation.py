@@ -177,6 +177,21 @@ def test_an_edited_replica_is_detected(tamper):
     assert not Replica.read(stored).holds(content)
 
 
+@pytest.mark.parametrize(("before", "after"), [(1, True), (False, 0), ("a", "b")])
+@pytest.mark.parametrize("change", [{"generation": 2}, {"uid": "created anew while the watch was down"}])
+def test_a_changed_value_reaches_the_replicas(before, after, change):
+    def requiring(value, meta):
+        definition = {"apiVersion": "example.com/v1", "kind": "Thing", "metadata": {"name": "t"}, "spec": {"on": value}}
+        return root(meta=meta, **{"policy-templates": [{"objectDefinition": definition}]})
+
+    old, new, key = requiring(before, {}), requiring(after, change), ReplicaKey(P, "a")
+    fleet = fleet_of([old, *CLUSTERS, *AB, binding("x", "ab", "p")])
+    assert fleet.wanted(key)
+    assert key in fleet.observe(old, new).replicas
+    (template,) = fleet.wanted(key).addressed_to(key)["spec"]["policy-templates"]
+    assert repr(template["objectDefinition"]["spec"]["on"]) == repr(after)
+
+
 def test_an_event_affects_only_the_replicas_that_it_changes():
     many = [f"c{n}" for n in range(100)]
     first, members = page("all-1", "all", many), policy_set("set", "p", "q")

@@ -389,7 +389,10 @@ class Fleet:
 
 
 def _authored_fields(root: Policy | None) -> object:
-    return root and (root.metadata.generation, root.metadata.labels, root.metadata.annotations, root.spec)
+    if root is None:
+        return None
+    # Python takes 1 and true to be equal, and a root that was created anew may have the same generation.
+    return root.metadata.uid, root.metadata.generation, root.metadata.labels, root.metadata.annotations, root.spec
 
 
 def _spec_of(obj: Kind | None) -> object:
