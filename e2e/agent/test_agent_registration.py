@@ -185,12 +185,15 @@ def test_an_agent_joins_is_locked_out_joins_again_and_leaves(extra_agent, muster
     agent.write_bootstrap_secret()
     agent.start()
     assert agent.wait_for_phase("WaitingForApproval") == first
+    hub.kubectl("certificate", "approve", membership.join_request_name(agent.name, first))  # This grants no roles.
+    agent.wait_for_phase("WaitingForApproval", "roles")
     muster("accept", agent.name)
     agent.wait_for_phase("Joined")
     agent.write_bootstrap_secret()
     assert (agent.wait_for_phase("Joined"), agent.requests()) == (first, requests)
     root = enforce(hub, namespace, agent.name, size="1")
     assert [agent.condition(kind)["status"] for kind in (ACCEPTED, JOINED, AVAILABLE)] == ["True"] * 3
+    assert "forbidden" not in agent.log.read_text()
 
     agent.stop()
     hub.patch("ManagedCluster", agent.name, {"spec": {"hubAcceptsClient": False}})

@@ -12,9 +12,9 @@ from muster_agent.registration.store import JoinProgress, RegistrationStore
 from muster_common import clock
 from muster_common.api import membership
 from muster_common.api.cluster import ManagedCluster
-from muster_common.errors import ApiError, KubeError, MusterError, Unreachable
+from muster_common.errors import ApiError, Forbidden, KubeError, MusterError, Unreachable
 from muster_common.kube import Client, WorkQueue
-from muster_common.objects import Key
+from muster_common.objects import LEASES, Key
 from muster_common.tasks import run_all
 
 _CHECK_SECONDS = 60
@@ -28,7 +28,7 @@ class IdentityController:
     def __init__(
         self, local: Client, namespace: str, transport: HubTransport, candidate: HubTransport, lifetime: int | None
     ) -> None:
-        """`transport` gets the agent's credentials. `candidate` is for bootstrap ones, and for trying a new address."""
+        """`transport` gets the agent's credentials. `candidate` is for bootstrap ones, and for trying new ones."""
         self.cluster_names: asyncio.Queue[str] = asyncio.Queue()
         """Receives the cluster's name once it is known, and whenever it changes. That does not need the hub."""
         self.cluster_name = ""
@@ -39,6 +39,7 @@ class IdentityController:
         self._store = RegistrationStore(local, namespace, self._notice_change)
         self._changed_at = self._no_renewal_before = clock.now()
         self._has_read_secrets = False
+        self._has_just_joined = False
 
     async def run(self) -> None:
         await run_all(self._store, self._queue)
@@ -88,6 +89,9 @@ class IdentityController:
         stored = self._store.stored
         current, step = stored.identity, next_step(stored, bootstrap)
         if current and (step is Step.KEEP or bootstrap is None):
+            if self._has_just_joined and (waiting := await self._wait_for_roles(current)):
+                return waiting, self._next_poll()
+            self._has_just_joined = False
             return await self._use_and_renew(current)
         if bootstrap is None:
             return JoinProgress("WaitingForBootstrap", "this cluster has no hub yet; run `muster join`"), None
@@ -107,7 +111,27 @@ class IdentityController:
             return None, clock.now()  # Deleted while we asked the hub. Joining now would bring a detached cluster back.
         self._candidate.use(bootstrap.access)
         progress = await join(self._candidate_hub, self._store, bootstrap, self._lifetime)
+        self._has_just_joined = progress is None
         return progress, self._next_poll() if progress else clock.now()
+
+    async def _wait_for_roles(self, identity: Identity) -> JoinProgress | None:
+        """The progress while the hub has yet to give a new identity its roles, and otherwise None.
+
+        A certificate can be signed before they exist, and every controller would then report that it is forbidden.
+        """
+        self._candidate.use(identity.access)
+        try:
+            # The role in the cluster's namespace is the last that the hub grants.
+            await self._candidate_hub.get(LEASES, Key(identity.cluster, membership.CLUSTER_LEASE))
+        except Forbidden:
+            return JoinProgress(
+                "WaitingForApproval",
+                "the request is approved, and the agent awaits its roles; if that lasts, check that `muster hub` is "
+                f"running, and run `muster accept {identity.cluster}` on the hub",
+            )
+        except KubeError:
+            pass  # The check of the identity reports it.
+        return None
 
     async def _use_and_renew(self, identity: Identity, *, check: bool = True) -> tuple[JoinProgress | None, datetime]:
         self._transport.use(identity.access)

@@ -48,6 +48,7 @@ class CertificateWatcher:
         self.context.sni_callback = self._choose_certificate
         self._inputs = inputs
         self._host = endpoint.host
+        self._is_self_managed = options.source == "self-managed"
         self._ca_secret = Key(endpoint.namespace, options.ca_secret) if options.ca_secret else None
         self._secrets = {
             key: Informer(client, SECRETS, _data_of, namespace=key.namespace, fields=f"metadata.name={key.name}")
@@ -105,7 +106,9 @@ class CertificateWatcher:
         try:
             context = new.context_for(self._host)
         except InvalidKeyPair as error:
-            if self.problem != (problem := f"cannot use the Secret {self.secret}: {error}"):
+            problem = f"cannot use the Secret {self.secret}: {error}"
+            is_about_to_be_issued = self._is_self_managed and not self.data_of(self.secret)
+            if problem != self.problem and not is_about_to_be_issued:
                 log.warning("certificate not loaded", error=problem)
             self.latest, self.problem = None, problem
             requeue_at = clock.after(30)  # The certificate may become valid with time alone.
