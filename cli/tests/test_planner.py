@@ -179,6 +179,17 @@ async def test_the_outcomes_and_notes_of_a_plan(stored, files, outcomes, note):
     assert bool(result.notes) == bool(note)
 
 
+async def test_an_edit_from_1_to_true_is_an_ordinary_change():
+    hub = hub_with(policy(1))
+    (outcome,) = (await planned(hub, policy(True))).outcomes
+    assert (outcome.action, outcome.notes) == ("update", [])
+    assert [one["metadata"]["generation"] for one in apply(hub, policy(True)) if one["kind"] == "Policy"] == [2]
+
+    reads = policy('{{hub (lookup "v1" "ConfigMap" "" "settings").immutable hub}}')
+    result = await planned(hub_with(reads, settings() | {"immutable": 1}), settings() | {"immutable": True})
+    assert summary(result) == ["update a b c"]
+
+
 async def test_a_lookup_outside_the_namespace_fails_and_keeps_the_last_good_version():
     (outcome,) = (await planned(hub_with(policy("good")), policy('{{hub fromConfigMap "x" "y" "z" hub}}'))).outcomes
     assert "restricted to team" in outcome.notes[0]

@@ -17,6 +17,7 @@ from muster_common.api.crd import with_defaults
 from muster_common.api.placement import AddOnPlacementScore, Placement, PlacementDecision, PlacementRule
 from muster_common.api.policy import Policy
 from muster_common.api.policy_set import PolicySet
+from muster_common.digest import same_json
 from muster_common.errors import MusterError
 from muster_common.objects import Key, Object, annotations_of, group_of, key_of
 from muster_hub.fleet.replica import is_replica
@@ -132,7 +133,7 @@ def _after_apply(id_: ObjectId, wanted: Object, live: Object | None) -> Object:
         result = with_defaults(id_.model, result)
         generation = 1
         if live:
-            spec_changed = with_defaults(id_.model, live).get("spec") != result.get("spec")
+            spec_changed = not same_json(with_defaults(id_.model, live).get("spec"), result.get("spec"))
             generation = live["metadata"].get("generation", 1) + spec_changed
         result["metadata"]["generation"] = generation
     return with_applied_fields(result, _field_names(wanted))

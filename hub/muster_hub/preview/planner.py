@@ -12,6 +12,7 @@ import orjson
 from muster_common.api import names, policy_contents
 from muster_common.api.policy import Policy
 from muster_common.api.rollout import Brake
+from muster_common.digest import same_json
 from muster_common.objects import Key, Object, annotations_of, labels_of
 from muster_common.text import some_of
 from muster_hub.fleet.replica import ReplicaContent, ReplicaKey
@@ -327,7 +328,9 @@ def _outcome(root: Key, before: RenderedReplica | None, after: RenderedReplica |
         return replace(outcome, notes=[*outcome.notes, _UNKNOWN_REVISION])
     if after and stand_ins(old) - stand_ins(new):
         return replace(outcome, notes=[*outcome.notes, _WITHHELD])
-    return replace(outcome, notes=[*outcome.notes, _HIDDEN_CHANGE]) if outcome.before == outcome.after else outcome
+    if same_json(outcome.before, outcome.after):
+        return replace(outcome, notes=[*outcome.notes, _HIDDEN_CHANGE])
+    return outcome
 
 
 def _appearance(outcome: Outcome) -> bytes:
@@ -353,5 +356,5 @@ def _changed(old: Mapping[ObjectId, Object], new: Mapping[ObjectId, Object]) -> 
         annotations = {name: value for name, value in annotations_of(obj).items() if name != names.LAST_APPLIED}
         return labels_of(obj), annotations, obj | {"metadata": None}
 
-    differing = (id_ for id_ in old.keys() & new.keys() if old[id_] != new[id_])
-    return (old.keys() ^ new.keys()) | {id_ for id_ in differing if authored(old[id_]) != authored(new[id_])}
+    applied = (id_ for id_ in old.keys() & new.keys() if old[id_] is not new[id_])
+    return (old.keys() ^ new.keys()) | {id_ for id_ in applied if not same_json(authored(old[id_]), authored(new[id_]))}

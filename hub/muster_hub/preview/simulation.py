@@ -11,6 +11,7 @@ from muster_common.api.cluster import ManagedCluster, ManagedClusterSet, Managed
 from muster_common.api.cluster_labels import with_automatic_labels
 from muster_common.api.placement import AddOnPlacementScore, Placement, PlacementDecision, PlacementRule
 from muster_common.api.policy import Policy
+from muster_common.digest import same_json
 from muster_common.objects import Key, Object, annotations_of
 from muster_common.text import some_of
 from muster_hub.fleet.decisions import is_scheduling_disabled
@@ -50,7 +51,7 @@ class SimulatedHub:
         self.unreadable: dict[ObjectId, str] = {}
         self._models: dict[ObjectId, Kind] = {}
         for id_, obj in self.objects.items():
-            if earlier and id_ in earlier._models and earlier.objects[id_] == obj:
+            if earlier and id_ in earlier._models and same_json(earlier.objects[id_], obj):
                 self._models[id_] = earlier._models[id_]
             else:
                 self._read(id_, obj)

@@ -17,6 +17,7 @@ from muster_common import clock
 from muster_common.api.admission import rules_document
 from muster_common.api.admission_exception import AdmissionException, NamespacedAdmissionException
 from muster_common.api.base import Unreadable
+from muster_common.digest import same_json
 from muster_common.errors import KubeError
 from muster_common.kube import Client, Informer
 from muster_common.objects import Key, Object
@@ -44,7 +45,7 @@ class ExceptionController(EngineController):
             self.queue.add(key)
 
     def _rules_changed(self, _: Key, old: Object | None, new: Object | None) -> None:
-        if not (old and new) or old.get("spec") != new.get("spec"):
+        if not (old and new) or not same_json(old.get("spec"), new.get("spec")):
             self._enqueue_all()
 
     async def forget(self, key: Key) -> None:
