@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from e2e.harness import eventually
 from muster_common.api.policy import Policy
 from muster_common.kube import connect
@@ -9,14 +11,17 @@ from muster_hub.fleet.replica import ReplicaKey
 from muster_hub.propagation.events import EventRecorder
 
 
-async def test_a_slow_delivery_gets_one_event(hub, namespace, monkeypatch):
+@pytest.mark.parametrize("ever_ends", [True, False])
+async def test_a_slow_delivery_gets_one_event(hub, namespace, monkeypatch, ever_ends):
     monkeypatch.setattr("muster_hub.propagation.events._BATCH_SECONDS", 0.01)
+    if not ever_ends:
+        monkeypatch.setattr("muster_hub.propagation.events._LONGEST_BATCH_SECONDS", 0.1)
     root = Policy.read({"metadata": {"name": "p", "namespace": namespace}, "spec": {"disabled": False}})
     waiting = ["b", "c"]
 
     def deliver_another(_):
         if not waiting:
-            return False
+            return not ever_ends
         recorder.note(ReplicaKey(root.key, waiting.pop()), "propagated to")
         return True
 

@@ -1,5 +1,6 @@
 """Records Kubernetes Events on root Policies about their propagation."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from typing import Literal
@@ -15,6 +16,7 @@ from muster_hub.fleet.replica import ReplicaKey
 Action = Literal["propagated to", "updated for", "removed from", "disabled"]
 
 _BATCH_SECONDS = 2
+_LONGEST_BATCH_SECONDS = 300  # The replicas of a root whose inputs keep changing are never all done.
 _SMALL_BATCH = 10  # Clusters. A larger batch is recorded only once it has stopped growing.
 
 
@@ -30,6 +32,7 @@ class EventRecorder:
         self._roots = roots
         self._clusters: defaultdict[tuple[Key, Action], set[str]] = defaultdict(set)
         self._growing: set[tuple[Key, Action]] = set()
+        self._begun_at: dict[tuple[Key, Action], float] = {}
         self._queue = WorkQueue("events", self._record, workers=2)
         self._failures: defaultdict[Key, dict[str, str]] = defaultdict(dict)
         self._failure_queue = WorkQueue("failure events", self._record_failures, workers=1)
@@ -60,9 +63,12 @@ class EventRecorder:
         key, action = batch
         is_growing = batch in self._growing
         self._growing.discard(batch)
-        if self._has_waiting(key) or (is_growing and len(self._clusters[batch]) > _SMALL_BATCH):
+        expects_more = self._has_waiting(key) or (is_growing and len(self._clusters[batch]) > _SMALL_BATCH)
+        now = time.monotonic()
+        if expects_more and now - self._begun_at.setdefault(batch, now) < _LONGEST_BATCH_SECONDS:
             self._queue.add(batch, delay=_BATCH_SECONDS)
             return
+        self._begun_at.pop(batch, None)
         clusters, root = self._clusters.pop(batch, None), self._roots.get(key)
         if not (clusters and root):
             self._disabled_at.pop(key, None)
