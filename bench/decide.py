@@ -157,9 +157,8 @@ def _changes(hubs: dict[int, _Hub], label: str, values: tuple[str, str]) -> list
 
 async def measure(options: Options) -> AsyncIterator[Figure]:
     sizes = options.sized(350), options.sized(3500)
-    _Hub(
-        [ManagedCluster.read(manifests.managed_cluster(0))]
-    )  # Models are built on first use, which is not to be timed.
+    # Models are built on first use, which is not to be timed.
+    _Hub([ManagedCluster.read(manifests.managed_cluster(0))])
     hubs = {size: _Hub([ManagedCluster.read(manifests.managed_cluster(n)) for n in range(size)]) for size in sizes}
     whole = [hub.spent.total() / 1e9 for hub in hubs.values()]
     harmless = [sum(spent.values()) for spent in _changes(hubs, "region", ("east", "west"))]
