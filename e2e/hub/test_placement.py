@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 import pytest
 
-from e2e.harness import assert_eventually, eventually, placement, proxied, unique
+from e2e.harness import assert_eventually, eventually, metrics, placement, proxied, unique
 from e2e.harness.background import wait_for
 from muster_common.api import names
 from muster_common.api.placement import GROUP_NAME, MISCONFIGURED, SATISFIED, PlacementDecision
@@ -105,6 +105,21 @@ def test_a_placement_follows_clusters_and_recovers_from_bad_edits(hub, namespace
     assert fleet.pages("p")[0]["metadata"]["ownerReferences"][0]["name"] == "p"
     hub.delete("Placement", "p", namespace)
     fleet.expect("p")
+
+
+def test_deleting_the_namespace_of_a_placement_causes_no_warning(sandbox, hub, namespace, fleet):
+    def failures():
+        return sum(
+            metrics(sandbox, "hub", "controller_runtime_reconcile_total", controller="placement", result="error")
+        )
+
+    fleet.place("p")
+    fleet.expect("p", "")
+    before = failures()
+    hub.delete("Namespace", namespace)
+    hub.delete("PlacementDecision", "p-decision-1", namespace)  # Kubernetes may delete it before the Placement.
+    eventually(lambda: failures() > before + 1)
+    assert f"{namespace} because it is being terminated" not in sandbox.processes.tail("hub", 100)
 
 
 def test_a_placement_selects_only_from_bound_sets(hub, namespace, fleet):

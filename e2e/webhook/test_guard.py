@@ -30,6 +30,8 @@ def guarded(cluster1, namespace):
     guard_namespace(cluster1, namespace)
     yield namespace
     cluster1.patch("Namespace", namespace, {"metadata": {"labels": {"webhook": None}}})
+    # The next test may read the configuration, and expect it to stay as it is.
+    eventually(lambda: namespace not in json.dumps(cluster1.get(*CONFIGURATION)["webhooks"]))
 
 
 def pod(name, namespace, labels=None):
