@@ -39,6 +39,10 @@ class Forbidden(ApiError):
     """The request is not allowed (403)."""
 
 
+class NamespaceTerminating(Forbidden):
+    """Nothing can be created in the namespace, which is being deleted (403)."""
+
+
 class NotFound(ApiError):
     """The object or collection does not exist (404)."""
 
@@ -57,5 +61,8 @@ class Invalid(ApiError):
 
 def api_error(code: int, status: Object, retry_after: float = 0) -> ApiError:
     """Builds the ApiError, of the matching subclass, for a status code."""
+    match status:
+        case {"details": {"causes": [*_, {"reason": "NamespaceTerminating"}]}}:
+            return NamespaceTerminating(code, status, retry_after)
     kinds = {403: Forbidden, 404: NotFound, 409: Conflict, 410: Gone, 422: Invalid}
     return kinds.get(code, ApiError)(code, status, retry_after)

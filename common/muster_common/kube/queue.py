@@ -11,7 +11,7 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from muster_common import clock
 from muster_common.backoff import backoff
-from muster_common.errors import Conflict, MusterError
+from muster_common.errors import Conflict, MusterError, NamespaceTerminating
 from muster_common.kube.fair_keys import FairKeys, Turn
 from muster_common.tenant import TENANT
 from muster_common.text import some_of
@@ -22,6 +22,9 @@ K = TypeVar("K", bound=Hashable)
 QUEUE_DEPTH = Gauge("workqueue_depth", "Keys that are waiting.", ["name"])
 RECONCILES = Counter("controller_runtime_reconcile_total", "Passes of a reconciler.", ["controller", "result"])
 RECONCILE_SECONDS = Histogram("controller_runtime_reconcile_time_seconds", "The time that a pass took.", ["controller"])
+
+# These pass by themselves: a cache catches up, or the object being reconciled goes with its namespace.
+_QUIET_FAILURES: dict[type[Exception], int] = {Conflict: 2, NamespaceTerminating: 8}
 
 _active_queues: set["WorkQueue[Any]"] = set()
 
@@ -180,8 +183,8 @@ class WorkQueue(Generic[K]):
             said = str(error) if isinstance(error, MusterError) else f"{type(error).__name__}; see the log"
             self._started[key] = self._started[key][0], said
             failures = self._failures[key] = self._failures.get(key, 0) + 1
-            if isinstance(error, Conflict) and failures < 3:
-                log.debug("conflict", queue=self.name, key=str(key))
+            if failures <= _QUIET_FAILURES.get(type(error), 0):
+                log.debug("will retry", queue=self.name, key=str(key), error=error, failures=failures)
             elif isinstance(error, MusterError):
                 log.warning("will retry", queue=self.name, key=str(key), error=error, failures=failures)
             else:
