@@ -168,6 +168,7 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         yield Figure(f"{size} clusters: a label that moves no policy", harmless[index], "ms CPU")
         for step, spent in leaving[index].items():
             yield Figure(f"{size} clusters: one leaves or joins 50 policies, {step}", spent, "ms CPU")
+        yield Figure("Together", sum(leaving[index].values()), "ms CPU")
     # "Linear" and "the same" get the margin that `scale` has.
     yield Figure("From nothing, large over small, for each cluster", whole[1] / whole[0] / 10, at_most=1.3)
     yield Figure("A label that moves no policy, large over small", harmless[1] / harmless[0], at_most=1.3)

@@ -26,7 +26,7 @@ from muster_common.objects import (
 from muster_hub.caches.records import CLAIMED
 from muster_hub.registration.grants import wanted_grants
 
-_PROCESSES = ("hub", "apiserver/hub", "etcd/hub", "controller-manager/hub")
+_SERVERS = ("apiserver/hub", "etcd/hub", "controller-manager/hub")
 # Nothing renews the Leases. The hub would mark the clusters unreachable, which is work that the bare client has not.
 _join = partial(simulated.join, lease_seconds=3600)
 
@@ -36,7 +36,7 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
     for size in (options.sized(350), options.sized(3500)):
         async with start_sandbox(clusters=0) as running:
             bindings = await simulated.count(running.hub, ROLE_BINDINGS)
-            started, cpu = time.perf_counter(), {name: running.cpu(name) for name in _PROCESSES}
+            started, cpu = time.perf_counter(), {name: running.cpu(name) for name in ("hub", *_SERVERS)}
             await for_each(range(size), partial(_join, running.hub), at_once=8)
             await simulated.until_enrolled(running.hub, bindings + size)
             rates.append(size / (time.perf_counter() - started))
@@ -48,8 +48,11 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
             (lease,) = await running.hub.list(LEASES, key_of(clusters[0]).name)
             assert namespace
         async with start_sandbox(clusters=0) as running:
+            cpu = {name: running.cpu(name) for name in _SERVERS}
             baselines.append(size / await _bare_seconds(running, clusters, namespace, lease))
-        yield Figure("Bare client", baselines[-1], "a second")
+            yield Figure("Bare client", baselines[-1], "a second")
+            for figure in running.cpu_since(cpu, items=size):
+                yield figure
         yield Figure("Muster's share of that rate", rates[-1] / baselines[-1], at_least=0.8)
     yield Figure("Time for each cluster, large over small", rates[0] / rates[1], at_most=1.2)
     yield Figure("The same for the bare client", baselines[0] / baselines[1])

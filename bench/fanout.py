@@ -19,6 +19,7 @@ from muster_hub.fleet.replica import ReplicaKey, content_of
 
 _CONCURRENCIES = (8, 16, 32, 64, 128)
 _UNBEATABLE_RATE = 2000
+_OTHER_PROCESSES = ("apiserver/hub", "etcd/hub", "recorder")
 
 
 def _roots(prefix: str, number: int) -> list[Object]:
@@ -39,7 +40,7 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
             await asyncio.sleep(missing / _UNBEATABLE_RATE)  # Counting costs the server as much as a create.
             return missing <= 0
 
-        started, cpu = time.perf_counter(), {name: running.cpu(name) for name in ("hub", "apiserver/hub", "etcd/hub")}
+        started, cpu = time.perf_counter(), {name: running.cpu(name) for name in ("hub", *_OTHER_PROCESSES)}
         await for_each(roots, hub.apply)
         await until("the replicas", all_exist, every=0.05)
         rate = replicas / (time.perf_counter() - started)
@@ -52,7 +53,7 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
         best = max(tried, key=tried.__getitem__)
 
     async with _fresh_hub(len(clusters)) as running:
-        cpu = {"apiserver/hub": running.cpu("apiserver/hub")}
+        cpu = {name: running.cpu(name) for name in _OTHER_PROCESSES}
         baseline = await _bare_rate(running, _roots("b", len(roots)), clusters, best)
         yield Figure(f"Bare client, at its best concurrency of {best}", baseline, "a second")
         for figure in running.cpu_since(cpu, items=replicas):

@@ -21,11 +21,15 @@ _STEPS_A_TURNOVER = 10
 _LIVE_AT_ONCE = 3
 _SELECTOR = {"matchLabels": {"governed": "true"}}
 _ALLOWANCE_MB = 2
+# The agent holds a header of each saved change. This bound is reached in the first quarter, the default after hours.
+_AGENT_FLAGS = {"--changes-max-size": "6Mi"}
 
 
 async def measure(options: Options) -> AsyncIterator[Figure]:
     samples: dict[str, list[float]] = {process: [] for process in _PROCESSES}
     async with start_sandbox(clusters=1) as running:
+        await running.stop("agent/cluster1")
+        await asyncio.to_thread(running.sandbox.start, "agent/cluster1", flags=_AGENT_FLAGS)
         governed = await apply_policies(running, policies=10, namespaces=5, action="enforce")
         drifting = itertools.cycle(itertools.chain(*governed.values()))
         await simulated.place(running.hub, "selecting", ["selecting"], {}, expect=1)
