@@ -22,7 +22,7 @@ _LIVE_AT_ONCE = 3
 _SELECTOR = {"matchLabels": {"governed": "true"}}
 _ALLOWANCE_MB = 2
 # The agent holds a header of each saved change. This bound is reached in the first quarter, the default after hours.
-_AGENT_FLAGS = {"--changes-max-size": "6Mi"}
+_AGENT_FLAGS = {"--changes-max-size": "8Mi"}
 
 
 async def measure(options: Options) -> AsyncIterator[Figure]:
