@@ -163,14 +163,14 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
     whole = [hub.spent.total() / 1e9 for hub in hubs.values()]
     harmless = [sum(spent.values()) for spent in _changes(hubs, "region", ("east", "west"))]
     leaving = _changes(hubs, "vendor", ("Other", "Kubernetes"))
+    together = [sum(spent.values()) for spent in leaving]
     for index, size in enumerate(sizes):
         yield Figure(f"{size} clusters: from nothing", whole[index], "s CPU")
         yield Figure(f"{size} clusters: a label that moves no policy", harmless[index], "ms CPU")
         for step, spent in leaving[index].items():
             yield Figure(f"{size} clusters: one leaves or joins 50 policies, {step}", spent, "ms CPU")
-        yield Figure("Together", sum(leaving[index].values()), "ms CPU")
+        yield Figure("Together", together[index], "ms CPU")
     # "Linear" and "the same" get the margin that `scale` has.
     yield Figure("From nothing, large over small, for each cluster", whole[1] / whole[0] / 10, at_most=1.3)
     yield Figure("A label that moves no policy, large over small", harmless[1] / harmless[0], at_most=1.3)
-    small, large = (sum(spent.values()) for spent in leaving)
-    yield Figure("Leaving or joining, large over small", large / small, at_most=2)
+    yield Figure("Leaving or joining, large over small", together[1] / together[0], at_most=2)

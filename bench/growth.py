@@ -29,7 +29,7 @@ async def measure(options: Options) -> AsyncIterator[Figure]:
     samples: dict[str, list[float]] = {process: [] for process in _PROCESSES}
     async with start_sandbox(clusters=1) as running:
         await running.stop("agent/cluster1")
-        await asyncio.to_thread(running.sandbox.start, "agent/cluster1", flags=_AGENT_FLAGS)
+        await running.start("agent/cluster1", flags=_AGENT_FLAGS)
         governed = await apply_policies(running, policies=10, namespaces=5, action="enforce")
         drifting = itertools.cycle(itertools.chain(*governed.values()))
         await simulated.place(running.hub, "selecting", ["selecting"], {}, expect=1)

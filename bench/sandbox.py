@@ -54,9 +54,9 @@ class BenchSandbox:
         for process in processes:
             await asyncio.to_thread(self.sandbox.terminate, process)
 
-    async def start(self, *processes: str) -> None:
+    async def start(self, *processes: str, flags: Mapping[str, str] | None = None) -> None:
         for process in processes:
-            await asyncio.to_thread(self.sandbox.start, process)
+            await asyncio.to_thread(self.sandbox.start, process, flags=flags)
 
     def _process(self, name: str) -> psutil.Process:
         pid = self.sandbox.processes.pid(name)
