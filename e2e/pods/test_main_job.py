@@ -144,7 +144,7 @@ def test_the_pods_fit_their_requests(cluster, usage, say, process):
         return max(usage.resting_millicores(process, pod["metadata"]["name"]) for pod in pods)
 
     def has_come_to_rest():
-        assert cpu() <= int(requests["cpu"].removesuffix("m"))
+        assert cpu() <= int(requests["cpu"].removesuffix("m")) / 4  # The rest of the request is for work.
 
     # The earlier tests may have kept a pod busy ever since it started.
     assert_eventually(has_come_to_rest, timeout=120)
