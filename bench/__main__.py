@@ -28,6 +28,7 @@ NAMES = (
     "rules",
     "decide",
     "placements",
+    "prune",
     "selection",
     "lists",
     "plan",

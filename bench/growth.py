@@ -10,6 +10,7 @@ from functools import partial
 from bench import manifests, simulated
 from bench.figures import Figure, Options
 from bench.policy_load import WANTED, apply_policies
+from bench.prune import pruning_policy
 from bench.sandbox import BenchSandbox, start_sandbox, until
 from muster_common.api.cluster import ManagedCluster
 from muster_common.api.policy import Policy
@@ -72,10 +73,8 @@ async def _turn_over(running: BenchSandbox, number: int) -> None:
     labels = _SELECTOR["matchLabels"]
     await cluster.create(NAMESPACES, {"metadata": {"name": name, "labels": labels}})
     await cluster.create(CONFIG_MAPS, {"metadata": {"name": name, "namespace": name, "labels": labels}})
-    policy = manifests.policy(name, [manifests.config_map(name, **WANTED)], "enforce")
-    policy["spec"]["policy-templates"][0]["objectDefinition"]["spec"]["pruneObjectBehavior"] = "DeleteIfCreated"
     live = [f"new{earlier}" for earlier in range(max(number - _LIVE_AT_ONCE, 0), number + 1)]
-    for obj in (policy, *manifests.placed("new", live, {})):
+    for obj in (pruning_policy(name), *manifests.placed("new", live, {})):
         await hub.apply(obj)
     await simulated.join(hub, number)
     if (oldest := number - _LIVE_AT_ONCE) >= 0:

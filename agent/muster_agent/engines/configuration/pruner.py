@@ -1,6 +1,7 @@
 """Deletes the objects that a policy no longer names, and manages the finalizer that lets it do so on deletion."""
 
-from collections.abc import Callable, Sequence, Set
+import time
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,6 +12,7 @@ from muster_agent.changes.store import CannotSave
 from muster_agent.changes.writer import ChangeWriter
 from muster_agent.engines.configuration.background.generated import is_orphaned
 from muster_agent.engines.configuration.masking import redacted_error
+from muster_agent.engines.configuration.policy_lister import RECENT_SECONDS, PolicyLister
 from muster_agent.engines.configuration.prune_decisions import (
     Claim,
     Claims,
@@ -65,7 +67,10 @@ class _Attempt:
     policy: ConfigurationPolicy
     selections: Set[str]
     timers: Timers
-    others: Sequence[Claims]
+    recent: Mapping[str, Claims]
+    """A list of the policies that may be a moment old, and so can only be a reason to wait."""
+    started: float
+    """The monotonic time. An object is deleted or given up only by a list of the policies that is no older."""
     reserved: Reserved | None
     at_once: bool
     result: PruneResult = field(default_factory=PruneResult)
@@ -88,7 +93,7 @@ class Pruner:
         transfer_ownership: Callable[[Key, str], object],
     ) -> None:
         self._client = client
-        self._namespace = namespace
+        self._lister = PolicyLister(client, namespace)
         self._delay = delay
         self._transfer_ownership = transfer_ownership
         self._uninstall_markers = [(NAMESPACES, namespace), (CRDS, str(ConfigurationPolicy.resource))]
@@ -168,7 +173,7 @@ class Pruner:
         for entry in entries:
             try:
                 if await self._find(entry):
-                    self._is_taken_over(attempt, entry)
+                    await self._is_taken_over(attempt, entry)
             except _CannotPrune as cause:
                 wait = Wait(str(cause))
         return wait
@@ -183,30 +188,36 @@ class Pruner:
         if is_uninstalling:
             raise _CannotPrune("the agent is being uninstalled")
         reserved = None if at_once else await self._reserved(policy)
-        return _Attempt(policy, selections_of(policy), timers, await self._other_policies(policy), reserved, at_once)
+        started = time.monotonic()
+        recent = await self._lister.claims(since=started - RECENT_SECONDS)
+        return _Attempt(policy, selections_of(policy), timers, recent, started, reserved, at_once)
 
     async def _reserved(self, policy: ConfigurationPolicy) -> Reserved | None:
         is_from_hub = names.REMOVED_BY_ORDER in policy.metadata.labels
         return await self._delay.reserved_on_hub() if is_from_hub else {}
 
-    async def _other_policies(self, policy: ConfigurationPolicy) -> list[Claims]:
-        listed = await self._client.list(ConfigurationPolicy.resource, self._namespace)
-        policies = {stored["metadata"]["uid"]: ConfigurationPolicy.read(stored) for stored in listed}
-        latest = policies.pop(policy.metadata.uid, None)
-        if latest is None or _intent(latest) != _intent(policy):
+    async def _fresh_claims(self, attempt: _Attempt) -> Mapping[str, Claims]:
+        try:
+            claims = await self._lister.claims(since=attempt.started)
+        except (KubeError, Unreadable) as cause:
+            raise _CannotPrune(str(cause)) from None
+        latest = claims.get(attempt.policy.metadata.uid)
+        if latest is None or _intent(latest.policy) != _intent(attempt.policy):
             raise _CannotPrune("the policy has just changed")
-        return [Claims(other) for other in policies.values()]
+        return claims
 
     async def _prune_one(self, attempt: _Attempt, entry: Record, writer: ChangeWriter) -> None:
         if (found := await self._find(entry)) is None:
             return
         resource, live = found
         if not live["metadata"].get("deletionTimestamp"):
-            if self._is_taken_over(attempt, entry) or is_orphaned(
-                live, attempt.policy, is_removed=is_removed(attempt.policy)
-            ):
+            metadata = Metadata.read(live["metadata"])
+            stays = is_orphaned(live, attempt.policy, is_removed=is_removed(attempt.policy))
+            if not (stays or _claims_on(entry, attempt, attempt.recent)):
+                self._check_delay(attempt, entry, metadata)  # Most attempts end here, without a list of their own.
+            if await self._is_taken_over(attempt, entry) or stays:
                 return
-            self._check_delay(attempt, entry, Metadata.read(live["metadata"]))
+            self._check_delay(attempt, entry, metadata)
             try:
                 await writer.delete(resource, live)
             except Conflict:
@@ -248,9 +259,9 @@ class Pruner:
         live = await self._client.get(resource, entry.key)
         return live if live and live["metadata"].get("uid") == entry.managed_uid else None
 
-    def _is_taken_over(self, attempt: _Attempt, entry: Record) -> bool:
+    async def _is_taken_over(self, attempt: _Attempt, entry: Record) -> bool:
         """Whether another policy requires the object, and so inherits it. Raises _CannotPrune if that is unknown."""
-        claims = [(other, other.on(entry, attempt.selections)) for other in attempt.others]
+        claims = _claims_on(entry, attempt, await self._fresh_claims(attempt))
         new_owners = [other for other, claim in claims if claim is Claim.CERTAIN]
         uid = entry.managed_uid
         unrecorded = [o.policy for o in new_owners if keeps_ownership(o.policy.spec) and not o.has_created(uid)]
@@ -264,6 +275,12 @@ class Pruner:
         ):
             raise _CannotPrune(f"policy {min(undecided)} may require it, and has not been evaluated in full")
         return bool(new_owners)
+
+
+def _claims_on(entry: Record, attempt: _Attempt, policies: Mapping[str, Claims]) -> list[tuple[Claims, Claim]]:
+    """The other policies that require the object, or may."""
+    others = (other for uid, other in policies.items() if uid != attempt.policy.metadata.uid)
+    return [(other, claim) for other in others if (claim := other.on(entry, attempt.selections)) is not Claim.NONE]
 
 
 def _intent(policy: ConfigurationPolicy) -> object:
