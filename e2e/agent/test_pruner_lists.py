@@ -13,6 +13,7 @@ from muster_agent.engines.configuration import policy_lister, pruner
 from muster_agent.engines.configuration.records import Properties, Record
 from muster_agent.sync.caches import Caches
 from muster_agent.sync.prune_delay import PruneDelay
+from muster_common import clock
 from muster_common.api.configuration import ConfigurationPolicy
 from muster_common.kube import connect
 
@@ -28,19 +29,23 @@ class Pruning:
         self.delay = PruneDelay(client, Caches(client, client, cluster_name="cluster1", namespace=namespace), HOUR)
         self.pruner = pruner.Pruner(client, namespace, self.delay, on_uninstall_change=None, transfer_ownership=None)
         self.policy = ConfigurationPolicy.read(self.apply("old", "other"))
-        uid = cluster.apply(config_map("site", namespace))["metadata"]["uid"]
+        self.record, self.timers = self.create("site"), {}
+
+    def create(self, name):
+        """Creates a ConfigMap, and returns the policy's record of it."""
+        uid = self.cluster.apply(config_map(name, self.namespace))["metadata"]["uid"]
         properties = Properties(created_by_policy=True, uid=uid)
-        self.record = Record(("ConfigMap", namespace, "site", ""), "v1", properties=properties)
+        return Record(("ConfigMap", self.namespace, name, ""), "v1", properties=properties)
 
     def apply(self, name, wanted):
         spec = {"remediation": "enforce", "pruneObjectBehavior": "DeleteIfCreated", "namespace": self.namespace}
         return self.cluster.apply(config_policy(name, config_map(wanted, self.namespace), **spec))
 
-    async def attempt(self):
-        """Why the ConfigMap is not pruned, or None if it is."""
-        result = await self.pruner.prune(self.policy, [self.record], {}, self.writer)
+    async def attempt(self, *earlier):
+        """Why the ConfigMap is not pruned, or None if it is. The attempt looks at the `earlier` records first."""
+        result = await self.pruner.prune(self.policy, [*earlier, self.record], self.timers, self.writer)
         assert bool(result.remaining) == bool(self.cluster.get("ConfigMap", "site", self.namespace))
-        return result.remaining[0].reason if result.remaining else None
+        return result.remaining[-1].reason if result.remaining else None
 
 
 @pytest.fixture
@@ -77,12 +82,41 @@ async def test_a_change_after_the_shared_list_keeps_the_object(pruning, change, 
     assert reason in await pruning.attempt()
 
 
-async def test_a_successor_that_has_gone_since_the_shared_list_keeps_nothing(pruning):
+async def test_a_successor_that_has_gone_since_the_shared_list_inherits_nothing(pruning):
+    status = {"observedGeneration": 1, "relatedObjects": [pruning.record.as_related_object().dump()]}
     pruning.apply("new", "site")
-    assert "policy new may require it" in await pruning.attempt()
+    pruning.cluster.patch("ConfigurationPolicy", "new", pruning.namespace, {"status": status}, subresource="status")
+    handed_over = await pruning.pruner.prune(pruning.policy, [pruning.record], {}, pruning.writer)
+    assert handed_over.remaining == []
+
     pruning.cluster.delete("ConfigurationPolicy", "new", pruning.namespace)
+    assert "may yet take it over" in await pruning.attempt()
+
+
+async def test_a_delay_that_ends_during_an_attempt_waits_for_the_next_list(pruning, monkeypatch):
+    due, delete = pruning.create("due"), pruning.writer.delete
+    await pruning.attempt(due)
     pruning.delay.length = timedelta()
-    assert await pruning.attempt() is None
+    pruning.timers[pruning.record.managed_uid] += timedelta(seconds=HOUR)
+
+    async def delete_as_a_successor_arrives_just_in_time(resource, obj):
+        pruning.apply("new", "site")
+        pruning.timers[pruning.record.managed_uid] = clock.now()
+        await delete(resource, obj)
+
+    monkeypatch.setattr(pruning.writer, "delete", delete_as_a_successor_arrives_just_in_time)
+    assert "may yet take it over" in await pruning.attempt(due)
+    assert pruning.cluster.get("ConfigMap", "due", pruning.namespace) is None
+    assert "policy new may require it" in await pruning.attempt()
+
+
+async def test_a_list_that_fails_is_not_repeated_for_each_object(pruning):
+    earlier = [pruning.create(name) for name in ("a", "b")]
+    await pruning.attempt(*earlier)
+    pruning.delay.length = timedelta()
+    refusal = pruning.proxy.fail("GET", LISTS, 403)
+    assert "injected" in await pruning.attempt(*earlier)
+    assert refusal.hits == 1
 
 
 async def test_those_who_ask_during_a_list_share_the_next(cluster1, namespace):
@@ -95,3 +129,12 @@ async def test_those_who_ask_during_a_list_share_the_next(cluster1, namespace):
 
             await asyncio.gather(*(ask() for _ in range(8)))
         assert len(proxy.seen("GET", LISTS)) == 2
+
+
+async def test_a_list_is_dropped_once_it_is_no_longer_recent(cluster1, namespace, monkeypatch):
+    monkeypatch.setattr(policy_lister, "RECENT_SECONDS", 0)
+    async with connect(cluster1.kubeconfig) as client:
+        lister = policy_lister.PolicyLister(client, namespace)
+        first = await lister.claims(since=0)
+        await client.list(ConfigurationPolicy.resource, namespace)  # The event loop runs its timers meanwhile.
+        assert await lister.claims(since=0) is not first

@@ -61,17 +61,19 @@ class PruneDelay:
                 reserved |= dict.fromkeys(policy_contents.wanted_ids(replica.spec.dump()), math.inf)
         return reserved
 
-    def wait(self, timers: Timers, obj: Metadata, ids: Set[str], reserved: Reserved | None) -> Wait | None:
+    def wait(
+        self, timers: Timers, obj: Metadata, ids: Set[str], reserved: Reserved | None, *, as_of: datetime
+    ) -> Wait | None:
         """What keeps the object with this metadata and these ids from being deleted, if anything. It updates `timers`.
 
         The delay begins again after any other reason to wait, since the policy that ended it may be just arriving.
+        `as_of` is a time before the caller read who wants the object, so that its reads cover the whole delay.
         """
         if reason := self._blocked(obj, ids, reserved):
             timers.pop(obj.uid, None)
             return Wait(reason)
-        now = clock.now()
-        until = max(timers.setdefault(obj.uid, now), self._hub_seen_since) + self.length
-        return Wait("another policy may yet take it over", until) if now < until else None
+        until = max(timers.setdefault(obj.uid, as_of), self._hub_seen_since) + self.length
+        return Wait("another policy may yet take it over", until) if as_of < until else None
 
     def _blocked(self, obj: Metadata, ids: Set[str], reserved: Reserved | None) -> str | None:
         if reserved is None:

@@ -87,5 +87,6 @@ class TemplateRemover:
             until = timers.setdefault(uid, now) + min(_SHORT_WAIT, self._delay.length)
             return until if now < until else None
         ids = policy_contents.ids_of(obj["kind"], "", key_of(obj).name)
-        wait = self._delay.wait(timers, Metadata.read(obj["metadata"]), ids, await self._delay.reserved_on_hub())
+        reserved = await self._delay.reserved_on_hub()
+        wait = self._delay.wait(timers, Metadata.read(obj["metadata"]), ids, reserved, as_of=now)
         return wait and (wait.until or now + _SHORT_WAIT)

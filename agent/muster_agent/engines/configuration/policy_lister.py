@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from muster_agent.engines.configuration.prune_decisions import Claims
+from muster_common.api.base import Unreadable
 from muster_common.api.configuration import ConfigurationPolicy
+from muster_common.errors import KubeError
 from muster_common.kube import Client
 
 RECENT_SECONDS = 1
@@ -15,7 +17,8 @@ RECENT_SECONDS = 1
 
 class _Listed(NamedTuple):
     started: float
-    claims: Mapping[str, Claims]
+    outcome: Mapping[str, Claims] | KubeError | Unreadable
+    """A failure is shared too, or each caller in turn would wait for it."""
 
 
 class PolicyLister:
@@ -32,11 +35,18 @@ class PolicyLister:
         async with self._lock:
             if self._latest is None or self._latest.started < since:
                 started = time.monotonic()
-                listed = await self._client.list(ConfigurationPolicy.resource, self._namespace)
-                policies = map(ConfigurationPolicy.read, listed)
-                self._latest = _Listed(started, {policy.metadata.uid: Claims(policy) for policy in policies})
+                self._latest = _Listed(started, await self._list())
                 asyncio.get_running_loop().call_later(RECENT_SECONDS, self._forget, started)
-            return self._latest.claims
+            if isinstance(outcome := self._latest.outcome, Exception):
+                raise outcome.with_traceback(None)
+            return outcome
+
+    async def _list(self) -> Mapping[str, Claims] | KubeError | Unreadable:
+        try:
+            listed = await self._client.list(ConfigurationPolicy.resource, self._namespace)
+            return {policy.metadata.uid: Claims(policy) for policy in map(ConfigurationPolicy.read, listed)}
+        except (KubeError, Unreadable) as error:
+            return error
 
     def _forget(self, started: float) -> None:
         if self._latest and self._latest.started == started:

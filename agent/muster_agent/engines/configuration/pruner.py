@@ -28,6 +28,7 @@ from muster_agent.engines.configuration.prune_decisions import (
 )
 from muster_agent.engines.configuration.records import Record
 from muster_agent.sync.prune_delay import PruneDelay, Timers, Wait
+from muster_common import clock
 from muster_common.api import names, policy_contents
 from muster_common.api.base import Metadata, Unreadable
 from muster_common.api.configuration import ConfigurationPolicy
@@ -69,8 +70,10 @@ class _Attempt:
     timers: Timers
     recent: Mapping[str, Claims]
     """A list of the policies that may be a moment old, and so can only be a reason to wait."""
-    started: float
-    """The monotonic time. An object is deleted or given up only by a list of the policies that is no older."""
+    fresh_since: float
+    """A monotonic time. An object is deleted or given up only by a list of the policies that is no older."""
+    as_of: datetime
+    """The time before all reads. A delay that ends later is left for the next attempt."""
     reserved: Reserved | None
     at_once: bool
     result: PruneResult = field(default_factory=PruneResult)
@@ -160,8 +163,9 @@ class Pruner:
         created = [] if policy.spec.enforced else [entry for entry in records if entry.was_created]
         ids = policy_contents.ids_of(ConfigurationPolicy.resource.kind, "", policy.metadata.name)
         ids.update(*(policy_contents.ids_of(entry.kind, *entry.key) for entry in created))
+        as_of = clock.now()
         try:
-            wait = self._delay.wait(timers, policy.metadata, ids, await self._reserved(policy))
+            wait = self._delay.wait(timers, policy.metadata, ids, await self._reserved(policy), as_of=as_of)
             if created and not wait and (attempt := await self._begin(policy, timers)):
                 wait = await self._pass_on(attempt, created)
         except (KubeError, Unreadable, _CannotPrune) as cause:
@@ -180,6 +184,7 @@ class Pruner:
 
     async def _begin(self, policy: ConfigurationPolicy, timers: Timers) -> _Attempt | None:
         """Reads what all of the policy's objects depend on. None if the policy is to go without pruning."""
+        as_of = clock.now()
         markers = [await self._client.get(resource, Key("", name)) for resource, name in self._uninstall_markers]
         is_uninstalling = any(marker is None or signals_uninstall(marker) for marker in markers)
         at_once = any(marker and orders_pruning(marker) for marker in markers)
@@ -188,9 +193,9 @@ class Pruner:
         if is_uninstalling:
             raise _CannotPrune("the agent is being uninstalled")
         reserved = None if at_once else await self._reserved(policy)
-        started = time.monotonic()
-        recent = await self._lister.claims(since=started - RECENT_SECONDS)
-        return _Attempt(policy, selections_of(policy), timers, recent, started, reserved, at_once)
+        fresh_since = time.monotonic()
+        recent = await self._lister.claims(since=fresh_since - RECENT_SECONDS)
+        return _Attempt(policy, selections_of(policy), timers, recent, fresh_since, as_of, reserved, at_once)
 
     async def _reserved(self, policy: ConfigurationPolicy) -> Reserved | None:
         is_from_hub = names.REMOVED_BY_ORDER in policy.metadata.labels
@@ -198,7 +203,7 @@ class Pruner:
 
     async def _fresh_claims(self, attempt: _Attempt) -> Mapping[str, Claims]:
         try:
-            claims = await self._lister.claims(since=attempt.started)
+            claims = await self._lister.claims(since=attempt.fresh_since)
         except (KubeError, Unreadable) as cause:
             raise _CannotPrune(str(cause)) from None
         latest = claims.get(attempt.policy.metadata.uid)
@@ -240,7 +245,7 @@ class Pruner:
         if names.UNWANTED in attempt.policy.metadata.annotations:
             # The Policy that takes over the template's name gets its objects too.
             ids |= policy_contents.ids_of(ConfigurationPolicy.resource.kind, "", attempt.policy.metadata.name)
-        if wait := self._delay.wait(attempt.timers, live, ids, attempt.reserved):
+        if wait := self._delay.wait(attempt.timers, live, ids, attempt.reserved, as_of=attempt.as_of):
             result = attempt.result
             result.delayed_until = min(filter(None, (result.delayed_until, wait.until)), default=None)
             raise _Delayed(wait.reason)
