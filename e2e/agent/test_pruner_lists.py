@@ -15,6 +15,7 @@ from muster_agent.sync.caches import Caches
 from muster_agent.sync.prune_delay import PruneDelay
 from muster_common import clock
 from muster_common.api.configuration import ConfigurationPolicy
+from muster_common.api.policy_contents import ids_of
 from muster_common.kube import connect
 
 LISTS = r"/configurationpolicies(\?|$)"
@@ -27,6 +28,7 @@ class Pruning:
     def __init__(self, cluster, namespace, proxy, client, writer):
         self.cluster, self.namespace, self.proxy, self.writer = cluster, namespace, proxy, writer
         self.delay = PruneDelay(client, Caches(client, client, cluster_name="cluster1", namespace=namespace), HOUR)
+        self.delay._hub_seen_since -= self.delay.length
         self.pruner = pruner.Pruner(client, namespace, self.delay, on_uninstall_change=None, transfer_ownership=None)
         self.policy = ConfigurationPolicy.read(self.apply("old", "other"))
         self.record, self.timers = self.create("site"), {}
@@ -40,6 +42,14 @@ class Pruning:
     def apply(self, name, wanted):
         spec = {"remediation": "enforce", "pruneObjectBehavior": "DeleteIfCreated", "namespace": self.namespace}
         return self.cluster.apply(config_policy(name, config_map(wanted, self.namespace), **spec))
+
+    def end_delay(self, *records):
+        for record in records:
+            self.timers[record.managed_uid] -= self.delay.length
+
+    def set_undelivered(self, *names):
+        """Has a Policy wait with a template that wants these ConfigMaps."""
+        self.delay.set_undelivered("new", {id for name in names for id in ids_of("ConfigMap", self.namespace, name)})
 
     async def attempt(self, *earlier):
         """Why the ConfigMap is not pruned, or None if it is. The attempt looks at the `earlier` records first."""
@@ -96,18 +106,45 @@ async def test_a_successor_that_has_gone_since_the_shared_list_inherits_nothing(
 async def test_a_delay_that_ends_during_an_attempt_waits_for_the_next_list(pruning, monkeypatch):
     due, delete = pruning.create("due"), pruning.writer.delete
     await pruning.attempt(due)
-    pruning.delay.length = timedelta()
-    pruning.timers[pruning.record.managed_uid] += timedelta(seconds=HOUR)
+    pruning.end_delay(due)
 
     async def delete_as_a_successor_arrives_just_in_time(resource, obj):
         pruning.apply("new", "site")
-        pruning.timers[pruning.record.managed_uid] = clock.now()
+        pruning.timers[pruning.record.managed_uid] = clock.now() - pruning.delay.length
         await delete(resource, obj)
 
     monkeypatch.setattr(pruning.writer, "delete", delete_as_a_successor_arrives_just_in_time)
     assert "may yet take it over" in await pruning.attempt(due)
     assert pruning.cluster.get("ConfigMap", "due", pruning.namespace) is None
     assert "policy new may require it" in await pruning.attempt()
+
+
+@pytest.mark.parametrize("is_applied_meanwhile", [True, False], ids=["is applied", "arrives"])
+async def test_a_waiting_template_that_changes_during_an_attempt_keeps_the_object(
+    pruning, monkeypatch, is_applied_meanwhile
+):
+    due, delete = pruning.create("due"), pruning.writer.delete
+    await pruning.attempt(due)
+    pruning.end_delay(due, pruning.record)
+    if is_applied_meanwhile:
+        pruning.set_undelivered("site")
+
+    async def delete_as_the_template_changes(resource, obj):
+        if is_applied_meanwhile:
+            pruning.apply("new", "site")
+            pruning.set_undelivered()
+        else:
+            pruning.set_undelivered("site")
+        await delete(resource, obj)
+
+    monkeypatch.setattr(pruning.writer, "delete", delete_as_the_template_changes)
+    assert "Policy new wants it" in await pruning.attempt(due)
+    assert pruning.cluster.get("ConfigMap", "due", pruning.namespace) is None
+
+
+async def test_without_a_delay_the_first_attempt_prunes(pruning):
+    pruning.delay.length = timedelta()
+    assert await pruning.attempt() is None
 
 
 async def test_a_list_that_fails_is_not_repeated_for_each_object(pruning):

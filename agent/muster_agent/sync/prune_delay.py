@@ -1,7 +1,7 @@
 """The wait before pruning, in which an object or a template's name can pass to the policy that now wants it."""
 
 import math
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from muster_common import clock
 from muster_common.api import names, policy_contents, reservations
 from muster_common.api.base import Metadata
 from muster_common.api.reservations import Reserved
+from muster_common.errors import KubeError
 from muster_common.kube import Client
 from muster_common.kube.hub_lease import read_hub_lease
 from muster_common.objects import NAMESPACES, Key, annotations_of
@@ -23,6 +24,16 @@ class Wait(NamedTuple):
 
     reason: str
     until: datetime | None = None
+
+
+class Incoming(NamedTuple):
+    """What the policies that are on their way to this cluster want, as read between two times."""
+
+    read_from: datetime
+    read_until: datetime
+    reserved: Reserved | None
+    """None if the hub cannot say."""
+    undelivered: Mapping[str, Set[str]]
 
 
 class PruneDelay:
@@ -42,11 +53,22 @@ class PruneDelay:
         if ids:
             self._undelivered[policy] = ids
 
-    async def reserved_on_hub(self) -> Reserved | None:
-        """What rollouts, and replicas that are not applied yet, are going to bring to this cluster.
+    async def read_incoming(self, timers: Timers, *, ask_hub: bool) -> Incoming:
+        """What is on its way to this cluster. If the hub fails to answer, it resets `timers` and raises KubeError.
 
-        None if the hub cannot say. Raises KubeError.
+        A successor is first reserved, then a replica, then undelivered, then applied. Reads in that order cannot miss
+        one that moves on meanwhile, so the caller must read the applied policies after this.
         """
+        read_from = clock.now()
+        try:
+            reserved = await self._reserved_on_hub() if ask_hub else {}
+        except KubeError:
+            timers.clear()
+            raise
+        return Incoming(read_from, clock.now(), reserved, dict(self._undelivered))
+
+    async def _reserved_on_hub(self) -> Reserved | None:
+        """What rollouts, and replicas that are not applied yet, are going to bring to this cluster."""
         if self._caches.replicas.problem:
             return None
         if (unverified := await read_hub_lease(self._hub)) and unverified.all:
@@ -61,27 +83,26 @@ class PruneDelay:
                 reserved |= dict.fromkeys(policy_contents.wanted_ids(replica.spec.dump()), math.inf)
         return reserved
 
-    def wait(
-        self, timers: Timers, obj: Metadata, ids: Set[str], reserved: Reserved | None, *, as_of: datetime
-    ) -> Wait | None:
+    def wait(self, timers: Timers, obj: Metadata, ids: Set[str], incoming: Incoming) -> Wait | None:
         """What keeps the object with this metadata and these ids from being deleted, if anything. It updates `timers`.
 
         The delay begins again after any other reason to wait, since the policy that ended it may be just arriving.
-        `as_of` is a time before the caller read who wants the object, so that its reads cover the whole delay.
+        It begins after one read and ends before another, so that slow reads never shorten it.
         """
-        if reason := self._blocked(obj, ids, reserved):
+        if reason := self._blocked(obj, ids, incoming):
             timers.pop(obj.uid, None)
             return Wait(reason)
-        until = max(timers.setdefault(obj.uid, as_of), self._hub_seen_since) + self.length
-        return Wait("another policy may yet take it over", until) if as_of < until else None
+        until = max(timers.setdefault(obj.uid, incoming.read_until), self._hub_seen_since) + self.length
+        is_running = self.length and incoming.read_from < until
+        return Wait("another policy may yet take it over", until) if is_running else None
 
-    def _blocked(self, obj: Metadata, ids: Set[str], reserved: Reserved | None) -> str | None:
-        if reserved is None:
+    def _blocked(self, obj: Metadata, ids: Set[str], incoming: Incoming) -> str | None:
+        if incoming.reserved is None:
             return "the hub is down or cannot be reached, and may have a policy that wants it"
-        if reservations.is_reserved(reserved, ids, obj.creation_timestamp):
+        if reservations.is_reserved(incoming.reserved, ids, obj.creation_timestamp):
             return "a policy that has not reached this cluster yet wants it"
-        wanting = (name for name, wanted in self._undelivered.items() if not ids.isdisjoint(wanted))
-        policy = min(wanting, default=None)
+        undelivered = [*incoming.undelivered.items(), *self._undelivered.items()]  # Also any that has arrived since.
+        policy = min((name for name, wanted in undelivered if not ids.isdisjoint(wanted)), default=None)
         return policy and f"Policy {policy} wants it, and has a template that could not be applied yet"
 
     def _hub_health_changed(self) -> None:

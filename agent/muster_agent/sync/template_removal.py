@@ -87,6 +87,6 @@ class TemplateRemover:
             until = timers.setdefault(uid, now) + min(_SHORT_WAIT, self._delay.length)
             return until if now < until else None
         ids = policy_contents.ids_of(obj["kind"], "", key_of(obj).name)
-        reserved = await self._delay.reserved_on_hub()
-        wait = self._delay.wait(timers, Metadata.read(obj["metadata"]), ids, reserved, as_of=now)
+        incoming = await self._delay.read_incoming(timers, ask_hub=True)
+        wait = self._delay.wait(timers, Metadata.read(obj["metadata"]), ids, incoming)
         return wait and (wait.until or now + _SHORT_WAIT)

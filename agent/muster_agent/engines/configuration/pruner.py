@@ -27,12 +27,10 @@ from muster_agent.engines.configuration.prune_decisions import (
     signals_uninstall,
 )
 from muster_agent.engines.configuration.records import Record
-from muster_agent.sync.prune_delay import PruneDelay, Timers, Wait
-from muster_common import clock
+from muster_agent.sync.prune_delay import Incoming, PruneDelay, Timers, Wait
 from muster_common.api import names, policy_contents
 from muster_common.api.base import Metadata, Unreadable
 from muster_common.api.configuration import ConfigurationPolicy
-from muster_common.api.reservations import Reserved
 from muster_common.errors import ApiError, Conflict, KubeError, UnknownKind
 from muster_common.kube import Client, Informer
 from muster_common.kube.discovery import find_in_any_version
@@ -72,10 +70,8 @@ class _Attempt:
     """A list of the policies that may be a moment old, and so can only be a reason to wait."""
     fresh_since: float
     """A monotonic time. An object is deleted or given up only by a list of the policies that is no older."""
-    as_of: datetime
-    """The time before all reads. A delay that ends later is left for the next attempt."""
-    reserved: Reserved | None
-    at_once: bool
+    incoming: Incoming | None
+    """None if an uninstall has ordered pruning without the delay."""
     result: PruneResult = field(default_factory=PruneResult)
 
 
@@ -163,9 +159,8 @@ class Pruner:
         created = [] if policy.spec.enforced else [entry for entry in records if entry.was_created]
         ids = policy_contents.ids_of(ConfigurationPolicy.resource.kind, "", policy.metadata.name)
         ids.update(*(policy_contents.ids_of(entry.kind, *entry.key) for entry in created))
-        as_of = clock.now()
         try:
-            wait = self._delay.wait(timers, policy.metadata, ids, await self._reserved(policy), as_of=as_of)
+            wait = self._delay.wait(timers, policy.metadata, ids, await self._incoming(policy, timers))
             if created and not wait and (attempt := await self._begin(policy, timers)):
                 wait = await self._pass_on(attempt, created)
         except (KubeError, Unreadable, _CannotPrune) as cause:
@@ -184,7 +179,6 @@ class Pruner:
 
     async def _begin(self, policy: ConfigurationPolicy, timers: Timers) -> _Attempt | None:
         """Reads what all of the policy's objects depend on. None if the policy is to go without pruning."""
-        as_of = clock.now()
         markers = [await self._client.get(resource, Key("", name)) for resource, name in self._uninstall_markers]
         is_uninstalling = any(marker is None or signals_uninstall(marker) for marker in markers)
         at_once = any(marker and orders_pruning(marker) for marker in markers)
@@ -192,14 +186,14 @@ class Pruner:
             return None
         if is_uninstalling:
             raise _CannotPrune("the agent is being uninstalled")
-        reserved = None if at_once else await self._reserved(policy)
+        incoming = None if at_once else await self._incoming(policy, timers)
         fresh_since = time.monotonic()
         recent = await self._lister.claims(since=fresh_since - RECENT_SECONDS)
-        return _Attempt(policy, selections_of(policy), timers, recent, fresh_since, as_of, reserved, at_once)
+        return _Attempt(policy, selections_of(policy), timers, recent, fresh_since, incoming)
 
-    async def _reserved(self, policy: ConfigurationPolicy) -> Reserved | None:
+    async def _incoming(self, policy: ConfigurationPolicy, timers: Timers) -> Incoming:
         is_from_hub = names.REMOVED_BY_ORDER in policy.metadata.labels
-        return await self._delay.reserved_on_hub() if is_from_hub else {}
+        return await self._delay.read_incoming(timers, ask_hub=is_from_hub)
 
     async def _fresh_claims(self, attempt: _Attempt) -> Mapping[str, Claims]:
         try:
@@ -239,13 +233,13 @@ class Pruner:
 
     def _check_delay(self, attempt: _Attempt, entry: Record, live: Metadata) -> None:
         """Raises _Delayed until the object has gone unwanted for the whole delay."""
-        if attempt.at_once:
+        if attempt.incoming is None:
             return
         ids = policy_contents.ids_of(entry.kind, *entry.key)
         if names.UNWANTED in attempt.policy.metadata.annotations:
             # The Policy that takes over the template's name gets its objects too.
             ids |= policy_contents.ids_of(ConfigurationPolicy.resource.kind, "", attempt.policy.metadata.name)
-        if wait := self._delay.wait(attempt.timers, live, ids, attempt.reserved, as_of=attempt.as_of):
+        if wait := self._delay.wait(attempt.timers, live, ids, attempt.incoming):
             result = attempt.result
             result.delayed_until = min(filter(None, (result.delayed_until, wait.until)), default=None)
             raise _Delayed(wait.reason)
