@@ -8,6 +8,7 @@ import pytest
 from e2e.harness.proxy import FaultProxy
 from muster_agent.sync.caches import Caches
 from muster_agent.sync.prune_delay import PruneDelay
+from muster_agent.sync.template_removal import TemplateRemover
 from muster_common import clock
 from muster_common.api.base import Metadata
 from muster_common.errors import KubeError
@@ -58,3 +59,10 @@ async def test_the_delay_begins_again_after_the_hub_has_failed_to_answer(delay, 
         await wait(delay, timers)
     healed_at = clock.now()
     assert (await wait(delay, timers)).until >= healed_at + delay.length
+
+
+async def test_the_hub_is_asked_again_long_before_a_constraint_template_is_due(delay):
+    template = {"apiVersion": "templates.gatekeeper.sh/v1", "kind": "ConstraintTemplate", "metadata": OBJECT.dump()}
+    timers = {}
+    recheck_at = await TemplateRemover(None, None, delay)._wait(template, timers)
+    assert timers[OBJECT.uid] < recheck_at < timers[OBJECT.uid] + delay.length / 2

@@ -16,10 +16,15 @@ from e2e.harness import (
     states,
 )
 from e2e.removal.scenario import BOTH, without
+from testing.manifests import secret_grants
 
 pytestmark = pytest.mark.own_sandbox
 
 PRUNE_DELAY = "8s"
+
+
+def is_reserved(scenario):
+    return "muster.dev/reserved" in scenario.hub.get("Namespace", "cluster1")["metadata"]["annotations"]
 
 
 def is_unwanted(template):
@@ -160,7 +165,65 @@ def test_a_successor_that_awaits_its_wave_or_a_dependency_is_waited_for(scenario
     eventually(lambda: not any(s.delivered("staged", cluster) for cluster in BOTH))
     assert s.uids() == before
     assert (s.created_by("other-name"), s.created_by("waiting")) == ({"staged"}, {"waiting"})
-    eventually(lambda: "muster.dev/reserved" not in s.hub.get("Namespace", "cluster1")["metadata"]["annotations"])
+    eventually(lambda: not is_reserved(s))
+
+
+def test_an_object_that_moves_to_a_failing_hub_template_is_waited_for_across_a_restart(scenario):
+    s = scenario
+    before = s.deploy(s.policy("giver", s.template("giver", "giver", "moved")), s.policy("taker"))
+    template = s.template("taker", "taker", "moved")
+    moved = template["spec"]["object-templates"][1]["objectDefinition"]
+    moved["data"]["value"] = '{{hub fromConfigMap "" "input" "value" hub}}'
+    taker = s.policy("taker", template)
+    s.hub.apply(*secret_grants(s.namespace), taker, s.policy("giver"))
+    s.outlast_pruning()
+    s.outlast_pruning()
+    assert s.uids() == before
+
+    reserved = s.hub.get("Namespace", "cluster1")
+    with s.sandbox.stopped("hub"):
+        pass
+    s.outlast_pruning()
+    assert current(s.hub, reserved) == reserved
+
+    s.hub.apply(config_map("input", s.namespace, value="here"))
+    s.await_compliant(taker)
+    eventually(lambda: s.created_by("taker") == {"taker", "moved"} and not is_reserved(s))
+    assert s.uids() == before
+
+
+@pytest.mark.parametrize("where", ["hub", "cluster1"])
+def test_a_policy_that_a_finalizer_keeps_from_being_copied_again_is_waited_for(scenario, where):
+    s, root = scenario, scenario.policy("p")
+    server, copy = {"hub": s.hub, **s.clusters}[where], ("Policy", f"{s.namespace}.p", "cluster1")
+    before = s.deploy(root, clusters=["cluster1"])
+    server.patch(*copy, {"metadata": {"finalizers": ["example.com/hold"]}})
+    s.delete(root)
+    eventually(lambda: is_unwanted(s.delivered("p")) and "deletionTimestamp" in server.get(*copy)["metadata"])
+    s.hub.apply(root)
+    s.outlast_pruning()
+    s.outlast_pruning()
+    assert s.uids() == before
+
+    server.patch(*copy, {"metadata": {"finalizers": None}})
+    s.await_compliant(root, ["cluster1"])
+    eventually(lambda: not is_unwanted(s.delivered("p")) and not is_reserved(s))
+    assert s.uids() == before
+
+
+def test_a_successor_whose_replica_cannot_be_written_is_waited_for(scenario):
+    s = scenario
+    old, new = s.policy("old"), s.policy("new", s.template("new", "old"))
+    before = s.deploy(old, clusters=["cluster1"])
+    with proxied(s.sandbox, "hub") as proxy, proxy.failing("POST", "/namespaces/cluster1/policies", 403):
+        s.delete(old)
+        s.hub.apply(new, place(new, ["cluster1"]))
+        s.outlast_pruning(["cluster2"])
+        s.outlast_pruning(["cluster2"])
+        assert s.uids() == before
+    s.await_compliant(new, ["cluster1"])
+    eventually(lambda: not s.delivered("old") and not is_reserved(s))
+    assert s.uids() == before
 
 
 def test_a_rollback_prunes_what_the_failed_revision_made_and_not_what_it_took_over(scenario):

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from muster_common.api import names
+from muster_common.api import names, policy_contents
 from muster_common.api.configuration import MISSED_INPUTS
 from muster_hub.fleet.replica import content_of
 from muster_hub.propagation.templates.key_rotation import DISABLE_ROTATION, KeySecret, with_new_key
@@ -13,6 +13,7 @@ from muster_hub.propagation.templates.rendering import (
     RenderFailure,
     RenderSuccess,
     assemble_replica,
+    lacking_ids,
     render_definition,
     templated_definitions,
 )
@@ -126,6 +127,24 @@ def test_a_replica_gets_the_rendered_or_the_last_good_definition(result, had, ge
     assert rendered.spec == spec(definition("plain", "s"), gets)
     assert (names.ENCRYPTION_IV in rendered.annotations) == (names.ENCRYPTION_IV in str(gets))
     assert rendered.revision != content.revision
+
+
+@pytest.mark.parametrize(
+    ("had", "wants", "lacks"),
+    [("a", "ab", "b"), ("ab", "ab", ""), ("ab", "a", ""), ("a", "bc", "bc"), (None, "ab", "")],
+    ids=["an object more", "the same objects", "an object less", "other objects", "no last good version"],
+)
+def test_a_replica_lacks_what_only_the_failed_version_names(had, wants, lacks):
+    def template(objects):
+        return config_policy("t", *(config_map(name, "app") for name in objects))
+
+    content = content_of(root(**spec(template(wants))), None, {})
+    assembled = assemble_replica(
+        content, {0: RenderFailure("boom")}, iv="iv", previous=spec(template(had)) if had else {}
+    )
+    lacking = lacking_ids(content, assembled)
+    assert "".join(name for name in "abc" if lacking & policy_contents.ids_of("ConfigMap", "app", name)) == lacks
+    assert len(lacking) == len(lacks)
 
 
 def test_templates_whose_names_do_not_render_keep_their_last_good_versions():

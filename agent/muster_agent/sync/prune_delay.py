@@ -56,8 +56,8 @@ class PruneDelay:
     async def read_incoming(self, timers: Timers, *, ask_hub: bool) -> Incoming:
         """What is on its way to this cluster. If the hub fails to answer, it resets `timers` and raises KubeError.
 
-        A successor is first reserved, then a replica, then undelivered, then applied. Reads in that order cannot miss
-        one that moves on meanwhile, so the caller must read the applied policies after this.
+        A successor is first reserved, then a replica, then undelivered, then applied. The reads follow that order, so
+        as not to miss one that moves on meanwhile. The caller then lists the applied policies, or deletes by version.
         """
         read_from = clock.now()
         try:
@@ -68,7 +68,7 @@ class PruneDelay:
         return Incoming(read_from, clock.now(), reserved, dict(self._undelivered))
 
     async def _reserved_on_hub(self) -> Reserved | None:
-        """What rollouts, and replicas that are not applied yet, are going to bring to this cluster."""
+        """What the hub, and replicas that are not applied yet, are going to bring to this cluster."""
         if self._caches.replicas.problem:
             return None
         if (unverified := await read_hub_lease(self._hub)) and unverified.all:
@@ -79,7 +79,7 @@ class PruneDelay:
         reserved = reservations.from_annotation(annotations_of(namespace).get(names.RESERVED, ""))
         for key, replica in self._caches.replicas.items.items():
             local = self._caches.policy(key.name)
-            if local is None or local.status.revision != replica.revision:
+            if local is None or local.metadata.deletion_timestamp or local.status.revision != replica.revision:
                 reserved |= dict.fromkeys(policy_contents.wanted_ids(replica.spec.dump()), math.inf)
         return reserved
 

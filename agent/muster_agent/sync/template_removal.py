@@ -89,4 +89,5 @@ class TemplateRemover:
         ids = policy_contents.ids_of(obj["kind"], "", key_of(obj).name)
         incoming = await self._delay.read_incoming(timers, ask_hub=True)
         wait = self._delay.wait(timers, Metadata.read(obj["metadata"]), ids, incoming)
-        return wait and (wait.until or now + _SHORT_WAIT)
+        # It looks again during the delay too, to notice a reason for the delay to begin again.
+        return wait and min(filter(None, (wait.until, now + _SHORT_WAIT)))

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 from muster_common.api import membership, names, policy_contents
@@ -91,10 +91,8 @@ def content_of(root: Policy, override: str | None, sets: Mapping[Key, PolicySet]
     spec = root.spec.for_clusters()
     if override == "inform" or (override and not root.spec.enforced):
         spec["remediationAction"] = override
-    for holder, field in _dependency_lists(spec):
-        holder[field] = [
-            new for old in holder[field] for new in _rewrite_dependency(old, root.metadata.namespace, sets)
-        ]
+    for holder, name in _dependency_lists(spec):
+        holder[name] = [new for old in holder[name] for new in _rewrite_dependency(old, root.metadata.namespace, sets)]
     if engine := root.metadata.annotations.get(names.TEMPLATE_ENGINE):
         for template in spec.get("policy-templates", ()):
             _copy_template_engine(engine, template["objectDefinition"])
@@ -265,6 +263,8 @@ class Delivered:
     """The revision before hub templates were rendered."""
     revision: str
     """The revision that the replica holds."""
+    lacks: frozenset[str] = field(default=frozenset(), compare=False)
+    """The `policy_contents` ids that failed hub templates want, and their last good versions do not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -272,6 +272,9 @@ class Undelivered:
     """The result of a reconcile that could not write the replica."""
 
     problem: str
+
+
+NAMESPACE_NOT_READY = Undelivered("its namespace on the hub is not ready; see the ManagedCluster's conditions")
 
 
 @dataclass(frozen=True, slots=True)

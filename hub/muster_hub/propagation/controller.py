@@ -24,6 +24,7 @@ from muster_hub.caches import Caches
 from muster_hub.caches.records import ClusterNamespace
 from muster_hub.fleet.fleet import Affected, Fleet
 from muster_hub.fleet.replica import (
+    NAMESPACE_NOT_READY,
     Delivered,
     DeliveryResult,
     Replica,
@@ -36,6 +37,7 @@ from muster_hub.propagation.events import EventRecorder
 from muster_hub.propagation.removals import ReplicaRemover
 from muster_hub.propagation.reservations import ReservationController
 from muster_hub.propagation.templates.controller import HubTemplateRenderer
+from muster_hub.propagation.templates.rendering import lacking_ids
 from muster_hub.removal.causes import RemovalCauses
 
 # More concurrent writes would only queue in the API server, where they hold up its watches and other requests.
@@ -60,7 +62,7 @@ class Propagator:
         self._client = client
         self._caches = caches
         self._is_queued = is_queued
-        self._reservations = ReservationController(client, caches, self.fleet)
+        self._reservations = ReservationController(client, caches, self.fleet, self.results)
         self._results: dict[Key, dict[str, DeliveryResult]] = {}
         self._writing = asyncio.Semaphore(_WRITES_IN_FLIGHT)
         self._events = EventRecorder(
@@ -204,17 +206,18 @@ class Propagator:
         """Creates or updates a replica, unless it already holds what is wanted."""
         namespace = self._caches.cluster_namespaces.get(Key("", key.cluster))
         if namespace is None or namespace.terminating or namespace.cluster != key.cluster:
-            return Undelivered("its namespace on the hub is not ready; see the ManagedCluster's conditions")
+            return NAMESPACE_NOT_READY
         if isinstance(actual, Policy):
             return Undelivered(f"Policy {key} exists, and the hub did not make it; delete or rename it")
         if actual and actual.terminating:
             return Undelivered(f"Policy {key} is being deleted; remove its finalizers")
         current, made_for = self.fleet.roots[key.root], self._made_for(key, actual)
         rendered = await self._templates.render(key, self.fleet.version(key) or current, wanted, actual)
+        delivered = Delivered(wanted.revision, rendered.revision, lacking_ids(wanted, rendered))
         if actual:
             await self._remover.cancel_orders(actual)
         if actual and actual.holds(rendered) and made_for == actual.root_created:
-            return Delivered(wanted.revision, rendered.revision)
+            return delivered
         replica = rendered.addressed_to(key, made_for)
         if actual is None:
             write = partial(self._client.create, Policy.resource, replica)
@@ -230,7 +233,7 @@ class Propagator:
         async with self._writing:
             self._caches.policies.remember(await write())
         self._events.note(key, "updated for" if actual else "propagated to")
-        return Delivered(wanted.revision, rendered.revision)
+        return delivered
 
     def _made_for(self, key: ReplicaKey, actual: Replica | None) -> str:
         """The `root_created` that the replica is to have. It moves on only where the cluster still qualifies."""
@@ -248,6 +251,7 @@ class Propagator:
             results[key.cluster] = result
         elif not results:
             del self._results[key.root]
+        self._reservations.note_result(key.cluster, result)
         if result != previous:
             self.on_affected(Affected({key.root: {key.cluster}}))
 

@@ -1,34 +1,41 @@
-"""Tells each agent which templates and objects are wanted by revisions that a rollout has yet to give its cluster.
+"""Tells each agent which templates and objects the hub wants on its cluster, and has not put in a replica yet.
 
-The agent prunes none of those. So a staged Policy can be renamed, or given another's object, however late its wave is.
+The agent prunes none of those. So a Policy can be renamed, or given another's object, however late its wave is, and
+even while its replica cannot be rendered or written.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from muster_common.api import names, policy_contents, reservations
 from muster_common.api.policy import Policy
-from muster_common.api.reservations import Reservation
+from muster_common.api.reservations import Reservation, Reserved
 from muster_common.kube import Client, WorkQueue
 from muster_common.objects import NAMESPACES, Key
 from muster_hub.caches import Caches
 from muster_hub.fleet.fleet import Affected, Fleet
-from muster_hub.fleet.replica import ReplicaKey
+from muster_hub.fleet.replica import NAMESPACE_NOT_READY, Delivered, DeliveryResult, ReplicaKey, Undelivered
 
 _DEBOUNCE_SECONDS = 1  # A wave that comes at once needs no reservation.
 _CLOCK_SKEW_SECONDS = 2  # Between the API servers of the hub and of a cluster.
 
 
 class ReservationController:
-    """Keeps the annotation `names.RESERVED` on each cluster's namespace up to date."""
+    """Keeps the annotation `names.RESERVED` on each cluster's namespace up to date.
 
-    def __init__(self, client: Client, caches: Caches, fleet: Fleet) -> None:
+    `results_of(root)` says how the last reconcile of each of the root's replicas ended.
+    """
+
+    def __init__(
+        self, client: Client, caches: Caches, fleet: Fleet, results_of: Callable[[Key], Mapping[str, DeliveryResult]]
+    ) -> None:
         self._client = client
         self._caches = caches
         self._fleet = fleet
+        self._results_of = results_of
         self._queue: WorkQueue[str] = WorkQueue("reservations", self._reconcile, workers=4)
         self._ids: dict[Key, dict[str, set[str]]] = {}
-        """What each revision of a staged root wants."""
+        """What each revision of a root wants."""
         caches.cluster_namespaces.on_change(lambda key, *_: self._queue.add(key.name))
 
     async def run(self) -> None:
@@ -36,20 +43,46 @@ class ReservationController:
 
     def enqueue(self, affected: Affected) -> None:
         for root, cluster in affected.replicas:
-            namespace = self._caches.cluster_namespaces.get(Key("", cluster))
-            if root in self._fleet.revisions.pins or (namespace and namespace.reserved):
+            if root in self._fleet.revisions.pins or self._has_reservations(cluster):
                 self._queue.add(cluster, delay=_DEBOUNCE_SECONDS)
         for root in affected.roots:
             self._ids.pop(root, None)
+
+    def note_result(self, cluster: str, result: DeliveryResult | None) -> None:
+        """Queues the cluster if this result of a replica's reconcile may change its reservations."""
+        falls_short = isinstance(result, Undelivered) or (isinstance(result, Delivered) and result.lacks)
+        if falls_short or self._has_reservations(cluster):
+            self._queue.add(cluster, delay=_DEBOUNCE_SECONDS)
+
+    def _has_reservations(self, cluster: str) -> bool:
+        namespace = self._caches.cluster_namespaces.get(Key("", cluster))
+        return bool(namespace and namespace.reserved)
 
     async def _reconcile(self, cluster: str) -> None:
         namespace = self._caches.cluster_namespaces.get(Key("", cluster))
         if namespace is None or namespace.terminating or cluster not in self._fleet.members:
             return
-        wanted = reservations.to_annotation(self._awaited_by(cluster))
+        lacking = self._lacking_on(cluster, reservations.from_annotation(namespace.reserved))
+        wanted = reservations.to_annotation([*self._awaited_by(cluster), *lacking])
         if wanted != namespace.reserved:
             patch = {"metadata": {"annotations": {names.RESERVED: wanted or None}}}
             self._caches.cluster_namespaces.remember(await self._client.patch(NAMESPACES, Key("", cluster), patch))
+
+    def _lacking_on(self, cluster: str, reserved: Reserved) -> Iterator[Reservation]:
+        """What the cluster's replicas should want, and may not, because they could not be rendered or written."""
+        for key in self._fleet.replicas_on(cluster):
+            result = self._results_of(key.root).get(cluster)
+            if isinstance(result, Delivered):
+                yield from map(Reservation, result.lacks)
+            elif isinstance(result, Undelivered) and result != NAMESPACE_NOT_READY:
+                yield from map(Reservation, self._wanted_by(key))
+            elif reserved:  # It has not been tried yet, as after a restart, so what is reserved stays.
+                yield from (Reservation(each, reserved[each]) for each in reserved.keys() & self._wanted_by(key))
+
+    def _wanted_by(self, key: ReplicaKey) -> set[str]:
+        content = self._fleet.wanted(key)
+        version = content and self._fleet.version(key)
+        return self._ids_of(version, content.revision) if content and version else set()
 
     def _awaited_by(self, cluster: str) -> Iterator[Reservation]:
         """What the staged roots want on the cluster, and the revisions that it has do not."""

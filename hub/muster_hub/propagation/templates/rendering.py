@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from muster_common.api import configuration_mistakes as mistakes
-from muster_common.api import names
+from muster_common.api import names, policy_contents
 from muster_common.api.cluster import ManagedCluster
 from muster_common.api.configuration import MISSED_INPUTS
 from muster_common.api.policy import Policy
@@ -217,6 +217,15 @@ def assemble_replica(
     encrypted = any(names.ENCRYPTION_IV in own_annotations(templates[i]["objectDefinition"]) for i in results)
     annotations = content.annotations | ({names.ENCRYPTION_IV: iv} if encrypted else {})
     return ReplicaContent.of(content.labels, annotations, content.spec | {"policy-templates": templates})
+
+
+def lacking_ids(content: ReplicaContent, assembled: ReplicaContent) -> frozenset[str]:
+    """The `policy_contents` ids that the content wants, and that the last good versions in its place do not."""
+    lacking: set[str] = set()
+    for source, held in zip(*(each.spec.get("policy-templates", ()) for each in (content, assembled)), strict=True):
+        if names.LAST_GOOD in own_annotations(last_good := held["objectDefinition"]):
+            lacking |= policy_contents.ids_in(source["objectDefinition"]) - policy_contents.ids_in(last_good)
+    return frozenset(lacking)
 
 
 def own_annotations(definition: Object) -> Object:
