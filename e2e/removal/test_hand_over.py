@@ -14,6 +14,7 @@ from e2e.harness import (
     policy,
     proxied,
     states,
+    unique,
 )
 from e2e.removal.scenario import BOTH, without
 from testing.manifests import secret_grants
@@ -192,6 +193,28 @@ def test_an_object_that_moves_to_a_failing_hub_template_is_waited_for_across_a_r
     assert s.uids() == before
 
 
+def test_an_object_that_a_failing_edit_adds_by_its_namespace_selector_is_waited_for(scenario):
+    s, other = scenario, unique("other")
+    for cluster in s.clusters.values():
+        cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": other}})
+
+    def taker(*namespaces, **data):
+        wanted = config_map("settings", other, **data)
+        del wanted["metadata"]["namespace"]
+        return s.policy("taker", config_policy(other, wanted, namespaceSelector={"include": list(namespaces)}))
+
+    giver = s.policy("giver", s.template("giver", "settings"))
+    before = s.deploy(giver, taker(other, value="first"))
+    s.hub.apply(taker(other, s.namespace, value='{{hub fromConfigMap "" "input" "value" hub}}'))
+    s.delete(giver)
+    s.outlast_pruning()
+    s.outlast_pruning()
+    assert s.uids() == before
+
+    s.hub.apply(taker(other, value="first"))
+    eventually(lambda: not s.uids())
+
+
 @pytest.mark.parametrize("where", ["hub", "cluster1"])
 def test_a_policy_that_a_finalizer_keeps_from_being_copied_again_is_waited_for(scenario, where):
     s, root = scenario, scenario.policy("p")
@@ -201,6 +224,7 @@ def test_a_policy_that_a_finalizer_keeps_from_being_copied_again_is_waited_for(s
     s.delete(root)
     eventually(lambda: is_unwanted(s.delivered("p")) and "deletionTimestamp" in server.get(*copy)["metadata"])
     s.hub.apply(root)
+    eventually(lambda: is_reserved(s) == (where == "hub"))
     s.outlast_pruning()
     s.outlast_pruning()
     assert s.uids() == before

@@ -131,8 +131,8 @@ def test_a_replica_gets_the_rendered_or_the_last_good_definition(result, had, ge
 
 @pytest.mark.parametrize(
     ("had", "wants", "lacks"),
-    [("a", "ab", "b"), ("ab", "ab", ""), ("ab", "a", ""), ("a", "bc", "bc"), (None, "ab", "")],
-    ids=["an object more", "the same objects", "an object less", "other objects", "no last good version"],
+    [("a", "ab", "b"), ("ab", "ab", ""), ("ab", "a", ""), ("a", "bc", "bc"), (None, "ab", ""), ("a", [SOURCE], "")],
+    ids=["an object more", "the same objects", "an object less", "other objects", "no last good version", "templated"],
 )
 def test_a_replica_lacks_what_only_the_failed_version_names(had, wants, lacks):
     def template(objects):

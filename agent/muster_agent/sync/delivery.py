@@ -106,7 +106,8 @@ class Delivery:
             self._retry_after(error)
             metrics.SYSTEM_ERRORS.labels(name, template.name, "client-error").inc()
             current = status.check_failed(f"the agent could not sync {template.kind} {template.name}: {error}")
-        if template.name not in self._applied:
+        # The version that failed on the hub may want the same names in more namespaces than the last good one.
+        if template.name not in self._applied or template.is_last_good:
             self.undelivered |= policy_contents.ids_in(template.definition)
         reporting_object = objects[-1].live if objects else None
         watermark = templates.watermark_of(reporting_object) if reporting_object else ReportWatermark()

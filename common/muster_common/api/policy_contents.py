@@ -90,12 +90,13 @@ def wanted_ids(spec: Object) -> set[str]:
 
 
 def ids_in(definition: Object) -> set[str]:
-    """The ids of one policy template, and of the objects that it names."""
+    """The ids of one policy template, and of the objects that it names. A name with a template expression has none."""
     spec = _as_mapping(definition.get("spec"))
     in_raw = _KIND_AND_NAME.findall(str(spec.get("object-templates-raw") or ""))
     named = [_identity(_as_mapping(entry.get("objectDefinition"))) for entry in _required(spec)]
     own = [(kind, name) for kind, _, name in map(_identity, _with_derived(definition))]
-    return {*(_id(kind, "", name) for kind, name in (*own, *in_raw)), *(_id(*found) for found in named)}
+    found = [*named, *((kind, "", name) for kind, name in (*own, *in_raw))]
+    return {_id(kind, namespace, name) for kind, namespace, name in found if "{{" not in name}
 
 
 def ids_of(kind: str, namespace: str, name: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""Tells each agent which templates and objects the hub wants on its cluster, and has not put in a replica yet.
+"""Tells each agent which templates and objects are wanted by replicas that await a wave, or that have failed.
 
 The agent prunes none of those. So a Policy can be renamed, or given another's object, however late its wave is, and
 even while its replica cannot be rendered or written.
