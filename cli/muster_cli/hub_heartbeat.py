@@ -16,6 +16,8 @@ _POLL_SECONDS = 0.4
 async def read_hub_heartbeat(client: Client) -> Unverified | None:
     """The statuses that the hub does not vouch for. A hub that has just started is given a moment."""
     give_up_at = clock.after(_WAIT_FOR_START_SECONDS)
-    while (found := await read_hub_lease(client)) and found.starting and clock.now() < give_up_at:  # noqa: ASYNC110
+    while True:
+        found = (await read_hub_lease(client)).unverified
+        if not (found and found.starting and clock.now() < give_up_at):
+            return found
         await asyncio.sleep(_POLL_SECONDS)
-    return found

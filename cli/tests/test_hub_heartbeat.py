@@ -6,10 +6,16 @@ import pytest
 
 from muster_cli.views.compliance import policy_state
 from muster_common.api.cluster import ManagedCluster
-from muster_common.api.heartbeat import Unverified, opaque_name, with_unverified
+from muster_common.api.heartbeat import (
+    REPLICA_LAG_ANNOTATION,
+    Unverified,
+    opaque_name,
+    with_replica_lag,
+    with_unverified,
+)
 from muster_common.api.policy import Policy
 from muster_common.clock import rfc3339
-from muster_common.kube.hub_lease import unverified_by_hub
+from muster_common.kube.hub_lease import hub_state
 from muster_common.objects import Key
 from muster_hub.fleet.unverified import as_vouched_for
 from testing.fleets import NOW, P, root
@@ -39,8 +45,16 @@ LEASES = {
 
 @pytest.mark.parametrize(("leases", "cause"), LEASES.values(), ids=list(LEASES))
 def test_the_hubs_heartbeat(leases, cause):
-    found = unverified_by_hub(leases, NOW)
+    found = hub_state(leases, NOW).unverified
     assert cause in found.all if cause else found is None
+
+
+@pytest.mark.parametrize(("seconds", "read"), [(0, 0), (0.9, 0), (1, 1), (412.7, 412), (1e30, 0)])
+def test_the_hubs_replica_lag_is_read_in_whole_seconds_from_its_own_lease(seconds, read):
+    written = with_replica_lag(with_replica_lag(lease(3), 99), seconds)
+    assert (REPLICA_LAG_ANNOTATION in written["metadata"]["annotations"]) == (seconds >= 1)
+    leases = [written, with_replica_lag(lease(1, namespace="team"), 999)]
+    assert hub_state(leases, NOW) == (None, timedelta(seconds=read))
 
 
 VERDICTS = {"a": "Compliant", "b": "Compliant", "c": "NonCompliant"}

@@ -15,13 +15,13 @@ import prometheus_client
 import structlog
 from aiohttp import web
 
-from muster_common.api.heartbeat import Unverified
+from muster_common.api.heartbeat import Unverified, with_replica_lag, with_unverified
 from muster_common.errors import MusterError
 from muster_common.kube import Client, connect_to
 from muster_common.kube.kubeconfig import KubeContext, load_context
 from muster_common.kube.lease import Election
 from muster_common.kube.queue import failing_queues
-from muster_common.objects import Key
+from muster_common.objects import Key, Object
 from muster_common.tasks import failing_tasks
 from muster_common.tls_buffers import share_tls_buffers
 
@@ -37,6 +37,11 @@ class Readiness:
         self.ready_despite_failing_tasks = False
         self.unverified: Callable[[], Unverified | None] = lambda: Unverified.of(self.check() or "", {}, starting=True)
         """Says what the process's Lease does not vouch for. By default that is everything, until it is ready."""
+        self.replica_lag: Callable[[], float] = lambda: 0
+        """Says how many seconds the hub is behind with its replicas."""
+
+    def annotate(self, lease: Object) -> Object:
+        return with_replica_lag(with_unverified(lease, self.unverified()), self.replica_lag())
 
     def report(self) -> tuple[bool, list[str]]:
         """Whether the process is ready, and the lines that say so."""
@@ -94,7 +99,7 @@ class Process:
             asyncio.TaskGroup() as tasks,
         ):
             if self.always_renews_lease:
-                election = Election(client, Key(self.namespace, self.name), lambda: readiness.unverified())
+                election = Election(client, Key(self.namespace, self.name), readiness.annotate)
                 tasks.create_task(election.renew_without_leading())
             await work(client, readiness)
 
@@ -115,7 +120,7 @@ class Process:
             return readiness.report() if election.is_leader() else (True, ["ok"])
 
         async with connect_to(context, manager=self.name) as elector:
-            election = Election(elector, Key(self.namespace, self.name), lambda: readiness.unverified())
+            election = Election(elector, Key(self.namespace, self.name), lambda lease: readiness.annotate(lease))
             leading = prometheus_client.Gauge("leader_election_master_status", "1 on the leader.", ["name"])
             leading.labels(self.name).set_function(election.is_leader)
             async with _endpoints(self.health_address, report):

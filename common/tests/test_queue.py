@@ -1,4 +1,5 @@
 import asyncio
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -163,3 +164,20 @@ async def test_a_worker_that_comes_free_stays_with_the_tenant_that_has_fewest():
             passes.queue.add(f"C{lane}")
         slow[0][1].set_result(None)
         assert await passes.finish(3) == ["Cx", "Cy", "Cz"]
+
+
+async def test_the_longest_wait_is_that_of_the_oldest_key_that_has_not_failed():
+    async with running("fails") as passes:
+        _, first = await passes.next()
+        passes.queue.add("later")
+        queued = {key: since for key, since, _ in passes.queue.unfinished()}
+
+        def counts_from(key):
+            before, wait, after = time.monotonic(), passes.queue.longest_wait(), time.monotonic()
+            return before - wait <= queued[key] <= after - wait
+
+        assert counts_from("fails")
+        first.set_exception(ApiError(429, {}, 300))
+        await passes.next()
+        assert counts_from("later")
+    assert WorkQueue("empty", None, workers=1).longest_wait() == 0

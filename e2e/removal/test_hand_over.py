@@ -250,6 +250,22 @@ def test_a_successor_whose_replica_cannot_be_written_is_waited_for(scenario):
     assert s.uids() == before
 
 
+def test_the_delay_lasts_longer_while_the_hub_is_behind_with_a_successor(scenario):
+    s = scenario
+    old, new = s.policy("old"), s.policy("new", s.template("new", "old"))
+    before = s.deploy(old, clusters=["cluster1"])
+    replicas = "/namespaces/cluster1/policies"
+    with proxied(s.sandbox, "hub") as proxy:
+        with proxy.failing("POST", replicas, 429, retry_after=10):
+            s.delete(old)
+            s.hub.apply(new, place(new, ["cluster1"]))
+            eventually(lambda: s.uids() != before or "the hub is behind" in str(s.delivered("old")))
+            assert s.uids() == before
+        s.await_compliant(new, ["cluster1"])
+        eventually(lambda: not s.delivered("old"))
+    assert s.uids() == before
+
+
 def test_a_rollback_prunes_what_the_failed_revision_made_and_not_what_it_took_over(scenario):
     s, rollback = scenario, {"type": "All", "all": {"onFailure": "Rollback", "progressDeadline": "15s"}}
     giver, staged = s.policy("giver"), s.policy("staged", rolloutStrategy=rollback)

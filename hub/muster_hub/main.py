@@ -52,6 +52,7 @@ async def run_hub(
 
     backlog = BacklogMonitor("the hub", unfinished)
     readiness.check, readiness.unverified = caches.problem, backlog.unverified
+    readiness.replica_lag = propagator.lag
     await run_all(
         caches,
         RegistrationController(client, caches),

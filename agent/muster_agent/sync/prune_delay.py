@@ -31,6 +31,8 @@ class Incoming(NamedTuple):
 
     read_from: datetime
     read_until: datetime
+    hub_lag: timedelta
+    """A successor that the hub learned of this long before, or later, may not show yet."""
     reserved: Reserved | None
     """None if the hub cannot say."""
     undelivered: Mapping[str, Set[str]]
@@ -61,18 +63,21 @@ class PruneDelay:
         """
         read_from = clock.now()
         try:
-            reserved = await self._reserved_on_hub() if ask_hub else {}
+            hub_lag, reserved = await self._read_hub() if ask_hub else (timedelta(), {})
         except KubeError:
             timers.clear()
             raise
-        return Incoming(read_from, clock.now(), reserved, dict(self._undelivered))
+        return Incoming(read_from, clock.now(), hub_lag, reserved, dict(self._undelivered))
 
-    async def _reserved_on_hub(self) -> Reserved | None:
-        """What the hub, and replicas that are not applied yet, are going to bring to this cluster."""
+    async def _read_hub(self) -> tuple[timedelta, Reserved | None]:
         if self._caches.replicas.problem:
-            return None
-        if (unverified := await read_hub_lease(self._hub)) and unverified.all:
-            return None  # A successor may be waiting there for its replica.
+            return timedelta(), None
+        hub = await read_hub_lease(self._hub)
+        is_down = hub.unverified and hub.unverified.all  # A successor may be waiting there for its replica.
+        return hub.replica_lag, None if is_down else await self._reserved()
+
+    async def _reserved(self) -> Reserved | None:
+        """What the hub, and replicas that are not applied yet, are going to bring to this cluster."""
         namespace = await self._hub.get(NAMESPACES, Key("", self._caches.cluster_name))
         if namespace is None:
             return None
@@ -93,8 +98,11 @@ class PruneDelay:
             timers.pop(obj.uid, None)
             return Wait(reason)
         until = max(timers.setdefault(obj.uid, incoming.read_until), self._hub_seen_since) + self.length
-        is_running = self.length and incoming.read_from < until
-        return Wait("another policy may yet take it over", until) if is_running else None
+        if not self.length or incoming.read_from >= until + incoming.hub_lag:
+            return None
+        if incoming.read_from < until:
+            return Wait("another policy may yet take it over", until)
+        return Wait("the hub is behind, and may have a policy that wants it", until + incoming.hub_lag)
 
     def _blocked(self, obj: Metadata, ids: Set[str], incoming: Incoming) -> str | None:
         if incoming.reserved is None:

@@ -1,11 +1,12 @@
-"""The annotation with which a Lease says which verdicts its holder cannot vouch for.
+"""The annotations with which a Lease says which verdicts its holder cannot vouch for, and how far the hub is behind.
 
-A renewal without it vouches for them all. An agent writes it for the hub to read, and the hub for the CLI and
+A renewal without them vouches for everything. An agent writes them for the hub to read, and the hub for the CLI and
 the agents.
 """
 
+import re
 from collections import Counter
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Self
 
 import orjson
@@ -17,6 +18,7 @@ from muster_common.objects import Key, Object, Resource, annotations_of
 from muster_common.text import truncate
 
 UNVERIFIED_ANNOTATION = "muster.dev/unverified"
+REPLICA_LAG_ANNOTATION = "muster.dev/replica-lag"
 LEASE_SECONDS = 15
 MAX_NAMED = 100
 MAX_CAUSE_BYTES = 300
@@ -82,9 +84,24 @@ def _folded(named: dict[str, str]) -> dict[str, str]:
 
 def with_unverified(lease: Object, unverified: Unverified | None) -> Object:
     """A copy of the Lease whose annotation says this."""
-    annotations = {key: value for key, value in annotations_of(lease).items() if key != UNVERIFIED_ANNOTATION}
-    if unverified:
-        annotations[UNVERIFIED_ANNOTATION] = orjson.dumps(unverified.dump_compact()).decode()
+    text = orjson.dumps(unverified.dump_compact()).decode() if unverified else ""
+    return _with_annotation(lease, UNVERIFIED_ANNOTATION, text)
+
+
+def with_replica_lag(lease: Object, seconds: float) -> Object:
+    """A copy of the hub's Lease which says for how long the oldest replica has waited to be written."""
+    return _with_annotation(lease, REPLICA_LAG_ANNOTATION, str(int(seconds)) if seconds >= 1 else "")
+
+
+def replica_lag(lease: Object) -> timedelta:
+    text = annotations_of(lease).get(REPLICA_LAG_ANNOTATION, "")
+    return timedelta(seconds=int(text) if re.fullmatch("[0-9]{1,9}", text) else 0)
+
+
+def _with_annotation(lease: Object, name: str, text: str) -> Object:
+    annotations = {key: value for key, value in annotations_of(lease).items() if key != name}
+    if text:
+        annotations[name] = text
     return lease | {"metadata": lease["metadata"] | {"annotations": annotations}}
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import structlog
 
 from muster_common import clock
-from muster_common.api.heartbeat import LEASE_SECONDS, Unverified, with_unverified
+from muster_common.api.heartbeat import LEASE_SECONDS
 from muster_common.errors import Conflict, KubeError
 from muster_common.kube.client import Client
 from muster_common.objects import LEASES, Key, Object
@@ -29,9 +29,9 @@ log = structlog.get_logger()
 class Election:
     """Leader election among the replicas of one process, on one Lease."""
 
-    def __init__(self, client: Client, lease: Key, unverified: Callable[[], Unverified | None] = lambda: None) -> None:
-        """Each renewal carries what `unverified` returns."""
-        self._unverified = unverified
+    def __init__(self, client: Client, lease: Key, annotate: Callable[[Object], Object] = lambda lease: lease) -> None:
+        """Each renewal of the Lease passes through `annotate`."""
+        self._annotate = annotate
         self.problem: str | None = "the leader's Lease has not been read yet"
         self._client = client
         self._key = lease
@@ -115,7 +115,7 @@ class Election:
         if lease["spec"].get("holderIdentity") != holder:
             spec["acquireTime"] = now
         write = self._client.update if self._lease else self._client.create
-        wanted = with_unverified(lease | {"spec": spec}, self._unverified())
+        wanted = self._annotate(lease | {"spec": spec})
         self._lease, self._seen_at = await write(LEASES, wanted), time.monotonic()
         return True
 

@@ -102,6 +102,11 @@ class WorkQueue(Generic[K]):
         waiting = self._waiting if lanes is None else (key for lane in lanes for key in self._offered.waiting_in(*lane))
         yield from ((key, self._waiting[key], "") for key in waiting if key not in self._started)
 
+    def longest_wait(self) -> float:
+        """The seconds for which the oldest key that has not failed has been queued or running."""
+        now = time.monotonic()
+        return now - min((since for _, since, error in self.unfinished() if not error), default=now)
+
     def add(self, key: K, *, delay: float = 0) -> None:
         """Queues a key. Of several delays the earliest wins, which merges a burst of changes into one reconcile."""
         if key in self._waiting:

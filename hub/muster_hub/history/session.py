@@ -148,7 +148,7 @@ class Session:
             self._woken.clear()
             if time.monotonic() >= lease_read_at + HEARTBEAT_SECONDS:
                 try:
-                    unverified, lease_problem = await read_hub_lease(self._client), None
+                    unverified, lease_problem = (await read_hub_lease(self._client)).unverified, None
                 except KubeError as error:
                     lease_problem = f"it cannot read the hub's Lease: {error}"
                 lease_read_at = time.monotonic()

@@ -109,6 +109,10 @@ class Propagator:
         for root, since in oldest.items():
             yield Unfinished(opaque_name(Policy.resource, root), since, "the hub is behind with its hub templates")
 
+    def lag(self) -> float:
+        """The seconds for which the oldest replica has waited to be written, or failing that to be reserved."""
+        return max(self._queue.longest_wait(), self._reservations.lag())
+
     def scheduling_reason(self, root: Key) -> str | None:
         """Names one of the root's placements whose decisions may be about to change, if there is one."""
         for kind, namespace, name in (route.placement for route in self.fleet.routes(root) if not route.restricted):

@@ -41,6 +41,9 @@ class ReservationController:
     async def run(self) -> None:
         await self._queue.run()
 
+    def lag(self) -> float:
+        return self._queue.longest_wait()
+
     def enqueue(self, affected: Affected) -> None:
         for root, cluster in affected.replicas:
             if root in self._fleet.revisions.pins or self._has_reservations(cluster):
