@@ -49,8 +49,8 @@ def test_the_hubs_heartbeat(leases, cause):
     assert cause in found.all if cause else found is None
 
 
-@pytest.mark.parametrize(("seconds", "read"), [(0, 0), (0.9, 0), (1, 1), (412.7, 412), (1e30, 0)])
-def test_the_hubs_replica_lag_is_read_in_whole_seconds_from_its_own_lease(seconds, read):
+@pytest.mark.parametrize(("seconds", "read"), [(0, 0), (0.9, 0), (1, 4), (412.7, 415), (1e30, 0)])
+def test_the_hubs_replica_lag_is_that_of_its_own_lease_plus_the_age_of_that(seconds, read):
     written = with_replica_lag(with_replica_lag(lease(3), 99), seconds)
     assert (REPLICA_LAG_ANNOTATION in written["metadata"]["annotations"]) == (seconds >= 1)
     leases = [written, with_replica_lag(lease(1, namespace="team"), 999)]

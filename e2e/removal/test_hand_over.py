@@ -266,6 +266,23 @@ def test_the_delay_lasts_longer_while_the_hub_is_behind_with_a_successor(scenari
     assert s.uids() == before
 
 
+def test_the_hubs_lag_lasts_until_a_replica_that_failed_is_reserved(scenario):
+    s, root = scenario, scenario.policy("p")
+
+    def lag():
+        lease = s.hub.get("Lease", "muster-hub", "muster-hub")
+        return int(lease["metadata"].get("annotations", {}).get("muster.dev/replica-lag", 0))
+
+    with proxied(s.sandbox, "hub") as proxy, proxy.failing("POST", "/namespaces/cluster1/policies", 403):
+        eventually(lambda: lag() == 0)
+        with proxy.failing("PATCH", "/namespaces/cluster1($|[?])", 403):
+            s.hub.apply(root, place(root, ["cluster1"]))
+            eventually(lambda: lag() >= 5)
+        eventually(lambda: is_reserved(s) and lag() == 0)
+    s.await_compliant(root, ["cluster1"])
+    eventually(lambda: not is_reserved(s))
+
+
 def test_a_rollback_prunes_what_the_failed_revision_made_and_not_what_it_took_over(scenario):
     s, rollback = scenario, {"type": "All", "all": {"onFailure": "Rollback", "progressDeadline": "15s"}}
     giver, staged = s.policy("giver"), s.policy("staged", rolloutStrategy=rollback)

@@ -91,7 +91,7 @@ class PruneDelay:
     def wait(self, timers: Timers, obj: Metadata, ids: Set[str], incoming: Incoming) -> Wait | None:
         """What keeps the object with this metadata and these ids from being deleted, if anything. It updates `timers`.
 
-        The delay begins again after any other reason to wait, since the policy that ended it may be just arriving.
+        The delay begins again after the object was blocked, since the policy that ended that may be just arriving.
         It begins after one read and ends before another, so that slow reads never shorten it.
         """
         if reason := self._blocked(obj, ids, incoming):

@@ -47,4 +47,5 @@ def hub_state(leases: Sequence[Object], now: datetime) -> HubState:
     renewed_at, lease = max(renewals, key=lambda renewal: renewal[0])
     if now > renewed_at + timedelta(seconds=LEASE_SECONDS) or not lease["spec"].get("holderIdentity"):
         return HubState(Unverified(all=f"the hub is down: it was last seen at {clock.rfc3339(renewed_at)}; {_FIX}"))
-    return HubState(Unverified.on_lease(lease), replica_lag(lease))
+    lag = replica_lag(lease)
+    return HubState(Unverified.on_lease(lease), lag and lag + max(now - renewed_at, timedelta()))

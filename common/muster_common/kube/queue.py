@@ -102,6 +102,10 @@ class WorkQueue(Generic[K]):
         waiting = self._waiting if lanes is None else (key for lane in lanes for key in self._offered.waiting_in(*lane))
         yield from ((key, self._waiting[key], "") for key in waiting if key not in self._started)
 
+    def pending_since(self, key: K) -> float:
+        """The monotonic time at which a running key was first queued."""
+        return self._started[key][0]
+
     def longest_wait(self) -> float:
         """The seconds for which the oldest key that has not failed has been queued or running."""
         now = time.monotonic()

@@ -1,6 +1,7 @@
 """The controller that creates and updates the replicas of root Policies, as the Fleet says they should be."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -34,6 +35,7 @@ from muster_hub.fleet.replica import (
     created_at,
 )
 from muster_hub.propagation.events import EventRecorder
+from muster_hub.propagation.lag import ReplicaLag
 from muster_hub.propagation.removals import ReplicaRemover
 from muster_hub.propagation.reservations import ReservationController
 from muster_hub.propagation.templates.controller import HubTemplateRenderer
@@ -64,6 +66,7 @@ class Propagator:
         self._is_queued = is_queued
         self._reservations = ReservationController(client, caches, self.fleet, self.results)
         self._results: dict[Key, dict[str, DeliveryResult]] = {}
+        self._lag = ReplicaLag()
         self._writing = asyncio.Semaphore(_WRITES_IN_FLIGHT)
         self._events = EventRecorder(
             client, self.fleet.roots, lambda root: self._queue.has_waiting(root.namespace, root)
@@ -111,7 +114,8 @@ class Propagator:
 
     def lag(self) -> float:
         """The seconds for which the oldest replica has waited to be written, or failing that to be reserved."""
-        return max(self._queue.longest_wait(), self._reservations.lag())
+        now = time.monotonic()
+        return self._lag.observe(max(self._queue.longest_wait(), self._reservations.longest_wait()), now)
 
     def scheduling_reason(self, root: Key) -> str | None:
         """Names one of the root's placements whose decisions may be about to change, if there is one."""
@@ -124,6 +128,7 @@ class Propagator:
         # Before everything has been listed once, a replica would seem to have no root or no binding.
         for informer in self._caches.propagation_inputs:
             await informer.synced.wait()
+        self._lag.started_at = time.monotonic()
         await run_all(self._queue, self._expiry, self._events, self._templates, self._reservations)
 
     def _input_changed(self, key: Key, old: Kind | None, new: Kind | None) -> None:
@@ -255,7 +260,7 @@ class Propagator:
             results[key.cluster] = result
         elif not results:
             del self._results[key.root]
-        self._reservations.note_result(key.cluster, result)
+        self._reservations.note_result(key.cluster, previous, result, self._queue.pending_since(key))
         if result != previous:
             self.on_affected(Affected({key.root: {key.cluster}}))
 

@@ -5,6 +5,7 @@ even while its replica cannot be rendered or written.
 """
 
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping
 
 from muster_common.api import names, policy_contents, reservations
@@ -36,13 +37,17 @@ class ReservationController:
         self._queue: WorkQueue[str] = WorkQueue("reservations", self._reconcile, workers=4)
         self._ids: dict[Key, dict[str, set[str]]] = {}
         """What each revision of a root wants."""
+        self._unreserved: dict[str, float] = {}
+        """The clusters with a failure that is not reserved for yet, each with the time at which that was queued."""
         caches.cluster_namespaces.on_change(lambda key, *_: self._queue.add(key.name))
 
     async def run(self) -> None:
         await self._queue.run()
 
-    def lag(self) -> float:
-        return self._queue.longest_wait()
+    def longest_wait(self) -> float:
+        """The seconds for which the oldest reservation has waited, also while it was a queued replica."""
+        now = time.monotonic()
+        return max(self._queue.longest_wait(), now - min(self._unreserved.values(), default=now))
 
     def enqueue(self, affected: Affected) -> None:
         for root, cluster in affected.replicas:
@@ -51,10 +56,13 @@ class ReservationController:
         for root in affected.roots:
             self._ids.pop(root, None)
 
-    def note_result(self, cluster: str, result: DeliveryResult | None) -> None:
+    def note_result(
+        self, cluster: str, previous: DeliveryResult | None, result: DeliveryResult | None, queued_at: float
+    ) -> None:
         """Queues the cluster if this result of a replica's reconcile may change its reservations."""
-        falls_short = isinstance(result, Undelivered) or (isinstance(result, Delivered) and result.lacks)
-        if falls_short or self._has_reservations(cluster):
+        if _falls_short(result) and not _falls_short(previous):
+            self._unreserved[cluster] = min(queued_at, self._unreserved.get(cluster, queued_at))
+        if _falls_short(result) or self._has_reservations(cluster):
             self._queue.add(cluster, delay=_DEBOUNCE_SECONDS)
 
     def _has_reservations(self, cluster: str) -> bool:
@@ -64,10 +72,13 @@ class ReservationController:
     async def _reconcile(self, cluster: str) -> None:
         namespace = self._caches.cluster_namespaces.get(Key("", cluster))
         if namespace is None or namespace.terminating or cluster not in self._fleet.members:
+            self._unreserved.pop(cluster, None)
             return
         lacking = self._lacking_on(cluster, reservations.from_annotation(namespace.reserved))
         wanted = reservations.to_annotation([*self._awaited_by(cluster), *lacking])
-        if wanted != namespace.reserved:
+        if wanted == namespace.reserved:
+            self._unreserved.pop(cluster, None)
+        else:  # The change queues the cluster again.
             patch = {"metadata": {"annotations": {names.RESERVED: wanted or None}}}
             self._caches.cluster_namespaces.remember(await self._client.patch(NAMESPACES, Key("", cluster), patch))
 
@@ -77,7 +88,7 @@ class ReservationController:
             result = self._results_of(key.root).get(cluster)
             if isinstance(result, Delivered):
                 yield from map(Reservation, result.lacks)
-            elif isinstance(result, Undelivered) and result != NAMESPACE_NOT_READY:
+            elif _falls_short(result):
                 yield from map(Reservation, self._wanted_by(key))
             elif reserved:  # It has not been tried yet, as after a restart, so what is reserved stays.
                 yield from (Reservation(each, reserved[each]) for each in reserved.keys() & self._wanted_by(key))
@@ -109,3 +120,10 @@ class ReservationController:
         if revision not in by_revision:
             by_revision[revision] = policy_contents.wanted_ids(version.spec.dump())
         return by_revision[revision]
+
+
+def _falls_short(result: DeliveryResult | None) -> bool:
+    """Whether the replica was tried, and may lack something that its policy wants."""
+    if isinstance(result, Delivered):
+        return bool(result.lacks)
+    return isinstance(result, Undelivered) and result != NAMESPACE_NOT_READY
