@@ -2,7 +2,7 @@
 
 import pytest
 
-from muster_hub.propagation.lag import ReplicaLag
+from muster_hub.propagation.lag import ReplicaLag, UnreservedFailures
 
 LAGS = {  # For a hub that started at 0: each time, the longest wait then, and the lag.
     "idle": [(100, 0, 0), (200, 0, 0)],
@@ -18,3 +18,15 @@ def test_the_lag(steps):
     lag = ReplicaLag()
     lag.started_at = 0
     assert [(now, wait, lag.observe(wait, now)) for now, wait, _ in steps] == steps
+
+
+def test_a_failure_counts_from_when_it_was_queued_until_it_is_reserved_or_five_minutes_old():
+    failures = UnreservedFailures()
+    failures.add("reserved", 0, 500)
+    failures.add("refusing", 400, 500)
+    assert failures.longest_wait(510) == 510
+    failures.discard("reserved")
+    failures.add("refusing", 590, 600)
+    assert [failures.longest_wait(now) for now in (600, 799, 800)] == [200, 399, 0]
+    failures.add("refusing", 890, 900)
+    assert failures.longest_wait(900) == 10

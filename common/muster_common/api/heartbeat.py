@@ -89,7 +89,7 @@ def with_unverified(lease: Object, unverified: Unverified | None) -> Object:
 
 
 def with_replica_lag(lease: Object, seconds: float) -> Object:
-    """A copy of the hub's Lease which says for how long the oldest replica has waited to be written."""
+    """A copy of the hub's Lease which says how far the hub is behind with its replicas."""
     return _with_annotation(lease, REPLICA_LAG_ANNOTATION, str(int(seconds)) if seconds >= 1 else "")
 
 

@@ -113,7 +113,7 @@ class Propagator:
             yield Unfinished(opaque_name(Policy.resource, root), since, "the hub is behind with its hub templates")
 
     def lag(self) -> float:
-        """The seconds for which the oldest replica has waited to be written, or failing that to be reserved."""
+        """The seconds by which the hub is behind with writing replicas, and with reserving for those that fail."""
         now = time.monotonic()
         return self._lag.observe(max(self._queue.longest_wait(), self._reservations.longest_wait()), now)
 

@@ -16,6 +16,7 @@ from muster_common.objects import NAMESPACES, Key
 from muster_hub.caches import Caches
 from muster_hub.fleet.fleet import Affected, Fleet
 from muster_hub.fleet.replica import NAMESPACE_NOT_READY, Delivered, DeliveryResult, ReplicaKey, Undelivered
+from muster_hub.propagation.lag import UnreservedFailures
 
 _DEBOUNCE_SECONDS = 1  # A wave that comes at once needs no reservation.
 _CLOCK_SKEW_SECONDS = 2  # Between the API servers of the hub and of a cluster.
@@ -37,17 +38,15 @@ class ReservationController:
         self._queue: WorkQueue[str] = WorkQueue("reservations", self._reconcile, workers=4)
         self._ids: dict[Key, dict[str, set[str]]] = {}
         """What each revision of a root wants."""
-        self._unreserved: dict[str, float] = {}
-        """The clusters with a failure that is not reserved for yet, each with the time at which that was queued."""
+        self._unreserved = UnreservedFailures()
         caches.cluster_namespaces.on_change(lambda key, *_: self._queue.add(key.name))
 
     async def run(self) -> None:
         await self._queue.run()
 
     def longest_wait(self) -> float:
-        """The seconds for which the oldest reservation has waited, also while it was a queued replica."""
-        now = time.monotonic()
-        return max(self._queue.longest_wait(), now - min(self._unreserved.values(), default=now))
+        """The seconds for which the oldest reservation has waited, counting from when its replica was queued."""
+        return max(self._queue.longest_wait(), self._unreserved.longest_wait(time.monotonic()))
 
     def enqueue(self, affected: Affected) -> None:
         for root, cluster in affected.replicas:
@@ -61,7 +60,7 @@ class ReservationController:
     ) -> None:
         """Queues the cluster if this result of a replica's reconcile may change its reservations."""
         if _falls_short(result) and not _falls_short(previous):
-            self._unreserved[cluster] = min(queued_at, self._unreserved.get(cluster, queued_at))
+            self._unreserved.add(cluster, queued_at, time.monotonic())
         if _falls_short(result) or self._has_reservations(cluster):
             self._queue.add(cluster, delay=_DEBOUNCE_SECONDS)
 
@@ -72,12 +71,12 @@ class ReservationController:
     async def _reconcile(self, cluster: str) -> None:
         namespace = self._caches.cluster_namespaces.get(Key("", cluster))
         if namespace is None or namespace.terminating or cluster not in self._fleet.members:
-            self._unreserved.pop(cluster, None)
+            self._unreserved.discard(cluster)
             return
         lacking = self._lacking_on(cluster, reservations.from_annotation(namespace.reserved))
         wanted = reservations.to_annotation([*self._awaited_by(cluster), *lacking])
         if wanted == namespace.reserved:
-            self._unreserved.pop(cluster, None)
+            self._unreserved.discard(cluster)
         else:  # The change queues the cluster again.
             patch = {"metadata": {"annotations": {names.RESERVED: wanted or None}}}
             self._caches.cluster_namespaces.remember(await self._client.patch(NAMESPACES, Key("", cluster), patch))
