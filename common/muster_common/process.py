@@ -1,6 +1,7 @@
 """What every long-running process shares: JSON logs, health and metrics endpoints, leader election and shutdown."""
 
 import asyncio
+import gc
 import logging
 import signal
 import ssl
@@ -108,6 +109,7 @@ class Process:
 
         async def term() -> None:
             nonlocal readiness
+            gc.collect()  # So that this term's caches reuse the memory of the last one's.
             try:
                 async with connect_to(context, manager=self.name, fence=election.is_leader) as client:
                     await work(client, readiness)

@@ -1,5 +1,7 @@
 import asyncio
+import gc
 import time
+import weakref
 from contextlib import asynccontextmanager
 
 import pytest
@@ -181,3 +183,20 @@ async def test_the_longest_wait_is_that_of_the_oldest_key_that_has_not_failed():
         await passes.next()
         assert counts_from("later")
     assert WorkQueue("empty", None, workers=1).longest_wait() == 0
+
+
+async def test_a_queue_that_has_stopped_is_freed_and_a_delayed_key_is_kept_for_its_next_run():
+    passes = Passes(workers=1)
+    passes.queue.add("first")
+    for due in ("first", "delayed"):
+        task = asyncio.create_task(passes.queue.run())
+        assert due in await passes.finish(len(passes.queue))
+        passes.queue.add("delayed", delay=3600)
+        task.cancel()
+        await asyncio.wait([task])
+
+    queue = weakref.ref(passes.queue)
+    passes = task = None
+    await asyncio.sleep(0)  # The event loop drops its last handles.
+    gc.collect()
+    assert queue() is None

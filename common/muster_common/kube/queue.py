@@ -79,8 +79,7 @@ class WorkQueue(Generic[K]):
         """For each key that is running or has failed: when it was first queued, and its last error."""
         self._successes, self._errors = RECONCILES.labels(name, "success"), RECONCILES.labels(name, "error")
         self._seconds = RECONCILE_SECONDS.labels(name)
-        # A queue that only the leader runs is not a backlog on the other replicas.
-        QUEUE_DEPTH.labels(name).set_function(lambda: len(self._waiting) if self in _active_queues else 0)
+        self._depth = QUEUE_DEPTH.labels(name)
 
     def __len__(self) -> int:
         return len(self._waiting.keys() | self._running)
@@ -126,12 +125,19 @@ class WorkQueue(Generic[K]):
 
     async def run(self) -> None:
         _active_queues.add(self)
+        self._depth.set_function(lambda: len(self._waiting))
         try:
             async with asyncio.TaskGroup() as tasks:
                 for _ in range(self._workers):
                     tasks.create_task(self._work())
         finally:
             _active_queues.discard(self)
+            # The gauge and the timers outlive a leader's term, and would keep all that the reconciler refers to.
+            self._depth.set_function(lambda: 0)
+            while self._timers:
+                key, timer = self._timers.popitem()
+                timer.cancel()
+                self.add(key)
             # So that the queue can run again, as it does when a process leads for another term.
             for key in list(self._running):
                 self._running.remove(key)
