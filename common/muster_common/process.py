@@ -22,6 +22,7 @@ from muster_common.kube import Client, connect_to
 from muster_common.kube.kubeconfig import KubeContext, load_context
 from muster_common.kube.lease import Election
 from muster_common.kube.queue import failing_queues
+from muster_common.malloc import release_large_blocks
 from muster_common.objects import Key, Object
 from muster_common.tasks import failing_tasks
 from muster_common.tls_buffers import share_tls_buffers
@@ -76,6 +77,7 @@ class Process:
         """
         _log_as_json(self.log_level)
         share_tls_buffers()
+        release_large_blocks()
         asyncio.run(self._until_signalled(work))
 
     async def _until_signalled(self, work: Work) -> None:
