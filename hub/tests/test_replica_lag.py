@@ -27,6 +27,11 @@ def test_a_failure_counts_from_when_it_was_queued_until_it_is_reserved_or_five_m
     assert failures.longest_wait(510) == 510
     failures.discard("reserved")
     failures.add("refusing", 590, 600)
-    assert [failures.longest_wait(now) for now in (600, 799, 800)] == [200, 399, 0]
-    failures.add("refusing", 890, 900)
-    assert failures.longest_wait(900) == 10
+    assert [failures.longest_wait(now) for now in (600, 799, 800, 899, 900)] == [200, 399, 210, 309, 0]
+
+
+def test_failures_that_never_end_hold_the_wait_at_five_minutes():
+    failures = UnreservedFailures()
+    for now in range(0, 3600, 100):
+        failures.add("refusing", now, now)
+        assert failures.longest_wait(now + 99) == min(now + 99, 299)

@@ -1,6 +1,7 @@
 """How far the hub is behind with its replicas. Its Lease says so, and agents add it to the prune delay."""
 
 import math
+from typing import NamedTuple
 
 _LEAST_SECONDS = 1  # A hub that is busy, and keeps up, has no lag.
 _HOLD_SECONDS = 15  # For the agents' watches to bring what has just been written.
@@ -26,23 +27,28 @@ class ReplicaLag:
         return now - min((since for _, since in self._seen), default=now)
 
 
+class _Failure(NamedTuple):
+    queued_at: float
+    failed_at: float
+
+
 class UnreservedFailures:
-    """The clusters on which a replica has failed lately, and what it lacks is not reserved yet."""
+    """The replicas that have failed lately, on clusters where what they lack is not reserved yet."""
 
     def __init__(self) -> None:
-        self._by_cluster: dict[str, tuple[float, float]] = {}
-        """When the first such replica was queued, and when it failed."""
+        self._by_cluster: dict[str, list[_Failure]] = {}
 
     def add(self, cluster: str, queued_at: float, now: float) -> None:
-        first_queued_at, failed_at = self._by_cluster.get(cluster, (queued_at, now))
-        self._by_cluster[cluster] = min(first_queued_at, queued_at), failed_at
+        self._by_cluster.setdefault(cluster, []).append(_Failure(queued_at, now))
 
     def discard(self, cluster: str) -> None:
         self._by_cluster.pop(cluster, None)
 
     def longest_wait(self, now: float) -> float:
         """The seconds since the oldest of those replicas was queued. It forgets those that failed long ago."""
-        for cluster, (_, failed_at) in list(self._by_cluster.items()):
-            if now >= failed_at + _UNRESERVED_SECONDS:
-                self.discard(cluster)
-        return now - min((queued_at for queued_at, _ in self._by_cluster.values()), default=now)
+        self._by_cluster = {
+            cluster: recent
+            for cluster, failures in self._by_cluster.items()
+            if (recent := [each for each in failures if now < each.failed_at + _UNRESERVED_SECONDS])
+        }
+        return now - min((each.queued_at for failures in self._by_cluster.values() for each in failures), default=now)
