@@ -54,9 +54,10 @@ class CacheRefresher:
             try:
                 result = await read()
             except BaseException:
-                self._forget(key, started)
+                _forget(self._reads, key, started)
                 raise
-            asyncio.get_running_loop().call_later(_KEEP_READ_FOR, self._forget, key, started)
+            # The timer may outlast this leader's term, so it must not refer to the caches.
+            asyncio.get_running_loop().call_later(_KEEP_READ_FOR, _forget, self._reads, key, started)
             return result
 
         if key not in self._reads or self._reads[key].started < since:
@@ -64,10 +65,6 @@ class CacheRefresher:
             self._reads[key] = _Read(started, asyncio.create_task(remembered()))
         result: T = await self._reads[key].done
         return result
-
-    def _forget(self, key: tuple[str, str], started: datetime) -> None:
-        if key in self._reads and self._reads[key].started == started:
-            del self._reads[key]
 
     async def _read_routing(self, namespace: str) -> datetime:
         for informer in self._caches.routing:
@@ -84,3 +81,8 @@ class CacheRefresher:
         wanted = (NAMESPACES, namespace), (CRDS, str(Policy.resource))
         found = [await self._client.get(resource, Key("", name)) for resource, name in wanted]
         return [obj and {"metadata": obj["metadata"]} for obj in found]
+
+
+def _forget(reads: dict[tuple[str, str], _Read], key: tuple[str, str], started: datetime) -> None:
+    if key in reads and reads[key].started == started:
+        del reads[key]
