@@ -98,7 +98,7 @@ class Snapshot:
         for cluster in CLUSTERS:
             if wanted := fleet.wanted(replica := ReplicaKey(key, cluster)):
                 spec = self._rendered(wanted.spec, cluster)
-                yield from self._undelivered(key.name, cluster, spec)
+                yield from self._undelivered(key.name, cluster, spec, reserved=_reserved_by(root))
                 violations = [*self._violations(cluster, spec)]
                 if spec["remediationAction"] == "enforce":
                     yield from (f"{name} is not enforced on {cluster}" for name, possible in violations if possible)
@@ -130,7 +130,7 @@ class Snapshot:
             text = text.replace(json.dumps(template), json.dumps(value))
         return json.loads(text)
 
-    def _undelivered(self, name, cluster, spec):
+    def _undelivered(self, name, cluster, spec, *, reserved):
         for role in ("replica", "mirror"):
             if self.held.get((role, cluster, name), {}).get("spec") != spec:
                 yield f"its {role} for {cluster} is not as wanted"
@@ -142,7 +142,8 @@ class Snapshot:
                 yield f"its template {which[2]} on {cluster} is not as wanted"
             # Until its record has passed on, a moved object may yet be pruned.
             related = self.held.get(which, {}).get("status", {}).get("relatedObjects", ())
-            if waiting := [entry for entry in related if entry.get("compliant") == "Pending"]:
+            pending = (entry for entry in related if entry.get("compliant") == "Pending")
+            if waiting := [entry for entry in pending if entry["object"]["metadata"]["name"] not in reserved]:
                 yield f"its template {which[2]} on {cluster} is waiting to prune: {waiting}"
 
     def _violations(self, cluster, spec):
@@ -153,6 +154,14 @@ class Snapshot:
                 stored = self.held.get(("object", cluster, name), {}).get("data", {})
                 if not (possible and wanted["data"].items() <= stored.items()):
                     yield name, possible
+
+
+def _reserved_by(root):
+    """The names of the objects that a stopped rollout wants. One that is older than it stays until the next edit."""
+    if root["status"].get("rollout", {}).get("phase") not in ("Halted", "RolledBack"):
+        return set()
+    specs = (template["objectDefinition"]["spec"] for template in root["spec"]["policy-templates"])
+    return {obj["metadata"]["name"] for spec in specs for obj in _objects_in(spec)}
 
 
 def _objects_in(spec):
