@@ -74,6 +74,10 @@ def causes(hub, root):
     return {entry["clustername"]: entry.get("message") for entry in current(hub, root)["status"]["status"]}
 
 
+def renewed_at(hub, cluster):
+    return hub.get("Lease", "managed-cluster-lease", cluster)["spec"]["renewTime"]
+
+
 def test_an_agent_that_cannot_pass_on_a_change_does_not_vouch_for_the_old_verdict(fleet, team):
     hub, cluster1 = fleet.hub, fleet.clusters["cluster1"]
     with proxied(fleet.sandbox, "agent/cluster2", "--hub-kubeconfig") as to_hub:
@@ -103,14 +107,36 @@ def test_an_agent_that_cannot_pass_on_a_change_does_not_vouch_for_the_old_verdic
         eventually(lambda: states(hub, team.steady) == dict.fromkeys(BOTH, "Compliant"))
 
 
-def test_an_agent_that_loses_its_api_server_says_so_and_one_that_restarts_changes_nothing(fleet, team):
-    def renewed_at():
-        return fleet.hub.get("Lease", "managed-cluster-lease", "cluster2")["spec"]["renewTime"]
+def test_an_agent_does_not_vouch_for_the_old_verdict_while_it_puts_off_the_new_one(fleet, team):
+    def state():
+        return states(fleet.hub, team.drifting)["cluster1"]
 
-    before, version = renewed_at(), current(fleet.hub, team.steady)["metadata"]["resourceVersion"]
+    def read_errors():
+        return sum(metrics(fleet.sandbox, "agent/cluster1", "policy_system_errors_total", template=template))
+
+    cluster, template = fleet.clusters["cluster1"], f"{team.namespace}-drifting"
+    before = renewed_at(fleet.hub, "cluster1")
+    with proxied(fleet.sandbox, "agent/cluster1", "--kubeconfig") as local:
+        eventually(lambda: renewed_at(fleet.hub, "cluster1") != before)
+        with local.failing("PATCH|PUT", "/configurationpolicies/.*/status", 403):
+            cluster.delete("ConfigMap", "drifting", team.namespace)
+            eventually(lambda: state() == "Unverified")
+            # A Policy whose template cannot be read says so only after some seconds.
+            with local.failing("GET", "/configurationpolicies", 403):
+                local.cut_watches("/configurationpolicies")
+                eventually(lambda: read_errors() > 0)
+        # An edit of its status has the engine catch up at once, without its backoff.
+        edit = {"status": {"relatedObjects": None}}
+        cluster.patch("ConfigurationPolicy", template, "cluster1", edit, subresource="status")
+        assert eventually(lambda: (found := state()) != "Unverified" and found) != "Compliant"
+        eventually(lambda: state() == "NonCompliant")
+
+
+def test_an_agent_that_loses_its_api_server_says_so_and_one_that_restarts_changes_nothing(fleet, team):
+    before, version = renewed_at(fleet.hub, "cluster2"), current(fleet.hub, team.steady)["metadata"]["resourceVersion"]
     with fleet.sandbox.stopped("agent/cluster2"):
         pass
-    eventually(lambda: renewed_at() != before)
+    eventually(lambda: renewed_at(fleet.hub, "cluster2") != before)
     assert current(fleet.hub, team.steady)["metadata"]["resourceVersion"] == version
 
     with frozen(fleet.sandbox, "apiserver/cluster1"):

@@ -130,13 +130,13 @@ class TemplateSync:
             results = [await delivery.deliver(template, events[template.name]) for template in templates]
         self._monitor.follow(name, delivery.evidence)
         self._delay.set_undelivered(name, delivery.undelivered)
-        write_by = await self._report(policy, results, progress)
+        differences_due = await self._report(policy, results, progress)
         # A template that failed or is waiting may be the successor of an object that looks unwanted.
         if delivery.incomplete:
             progress.cleaned_up_for, progress.interrupted = None, True
         else:
             await self._clean_up(policy, templates, delivery.wanted, progress)
-        return min(filter(None, [write_by, *delivery.retries]), default=None)
+        return min(filter(None, [differences_due, *delivery.retries]), default=None)
 
     async def _finalize(self, name: str, policy: Policy | None) -> None:
         """Deals with a Policy that is gone or going. One from the hub keeps its objects, unless that was meant."""
@@ -181,7 +181,7 @@ class TemplateSync:
     async def _report(
         self, policy: Policy, results: Sequence[TemplateResult], progress: _PolicyProgress
     ) -> datetime | None:
-        """Writes the Policy's status. If the write is put off, this returns when it is due."""
+        """Writes the Policy's status, or puts that off. If only its differences wait, it returns when they are due."""
         now = clock.now()
         new = status.policy_status(policy, results, now)
         stored, wanted = policy.status.dump_compact(), new.dump_compact()
@@ -192,7 +192,9 @@ class TemplateSync:
         if wanted == stored:
             return None
         if progress.write_by and now < progress.write_by and status.can_wait(policy, results):
-            return progress.write_by
+            # Added, so that the agent has not caught up until the status is written.
+            self._queue.add(policy.metadata.name, delay=(progress.write_by - now).total_seconds())
+            return None
         if only_differences_changed(policy.status, new) and (due := progress.backoff.defer_until(now)):
             return due
         await write_status(self._caches.policies, policy.key, uid=policy.metadata.uid, stored=stored, wanted=wanted)

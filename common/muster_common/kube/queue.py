@@ -74,6 +74,8 @@ class WorkQueue(Generic[K]):
         """When each key was queued."""
         self._running: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._delayed: set[K] = set()
+        """The keys with a timer that have work to do, and are not only to be looked at again."""
         self._failures: dict[K, int] = {}
         self._started: dict[K, tuple[float, str]] = {}
         """For each key that is running or has failed: when it was first queued, and its last error."""
@@ -95,11 +97,14 @@ class WorkQueue(Generic[K]):
     def unfinished(self, lanes: Iterable[tuple[str, Hashable]] | None = None) -> Iterator[tuple[K, float, str]]:
         """Each pending key, with the monotonic time since which it has been, and its last error if it has failed.
 
-        With `lanes`, each after its tenant, it skips the keys of other lanes that have not started.
+        A key that was added with a delay is pending too, but its time counts only once it is queued. With `lanes`, each
+        after its tenant, it skips those keys, and the keys of other lanes that have not started.
         """
         yield from ((key, since, error) for key, (since, error) in self._started.items())
         waiting = self._waiting if lanes is None else (key for lane in lanes for key in self._offered.waiting_in(*lane))
         yield from ((key, self._waiting[key], "") for key in waiting if key not in self._started)
+        if lanes is None:
+            yield from ((key, time.monotonic(), "") for key in self._delayed if key not in self._started)
 
     def pending_since(self, key: K) -> float:
         """The monotonic time at which a running key was first queued."""
@@ -108,20 +113,34 @@ class WorkQueue(Generic[K]):
     def longest_wait(self) -> float:
         """The seconds for which the oldest key that has not failed has been queued or running."""
         now = time.monotonic()
-        return now - min((since for _, since, error in self.unfinished() if not error), default=now)
+        return now - min([now, *(since for _, since, error in self.unfinished() if not error)])
 
     def add(self, key: K, *, delay: float = 0) -> None:
         """Queues a key. Of several delays the earliest wins, which merges a burst of changes into one reconcile."""
         if key in self._waiting:
             return
         if delay > 0:
-            self._add_later(key, delay)
+            self._delayed.add(key)
+            self.requeue_after(key, delay)
             return
+        self._delayed.discard(key)
         if timer := self._timers.pop(key, None):
             timer.cancel()
         self._waiting[key] = time.monotonic()
         if key not in self._running:
             self._offer(key)
+
+    def requeue_after(self, key: K, seconds: float) -> None:
+        """Has a key looked at again later. Unlike one that is added with a delay, it is not unfinished meanwhile."""
+        if seconds <= 0 or key in self._waiting:
+            self.add(key)
+            return
+        loop = asyncio.get_running_loop()
+        if timer := self._timers.get(key):
+            if timer.when() <= loop.time() + seconds:
+                return
+            timer.cancel()
+        self._timers[key] = loop.call_later(seconds, self.add, key)
 
     async def run(self) -> None:
         _active_queues.add(self)
@@ -143,14 +162,6 @@ class WorkQueue(Generic[K]):
                 self._running.remove(key)
                 self._waiting[key] = time.monotonic()
                 self._offer(key)
-
-    def _add_later(self, key: K, delay: float) -> None:
-        loop = asyncio.get_running_loop()
-        if timer := self._timers.get(key):
-            if timer.when() <= loop.time() + delay:
-                return
-            timer.cancel()
-        self._timers[key] = loop.call_later(delay, self.add, key)
 
     def _offer(self, key: K) -> None:
         self._offered.put(Turn(self._tenant_of(key), self._lane_of(key), key))
@@ -184,7 +195,7 @@ class WorkQueue(Generic[K]):
             if key in self._waiting:
                 self._offer(key)
             elif delay is not None:
-                self.add(key, delay=delay)
+                self.requeue_after(key, delay)
             await asyncio.sleep(0)  # Passes that need no I/O must not starve the watches.
 
     async def _process(self, key: K) -> float | None:

@@ -141,6 +141,8 @@ class StatusController:
         if write_at is None:
             await self._write_root(root, status)
             await self._rollouts.delete_unused_revisions(key)
+        elif builder.any_cluster_got_worse:  # Added, so that the hub has not caught up until the status is written.
+            self._roots.add(key, delay=(write_at - now).total_seconds())
         return min(filter(None, (write_at, decision.recheck_at)), default=None)
 
     async def _report_if_unreadable(self, key: Key) -> None:

@@ -171,7 +171,7 @@ class HubTemplateRenderer:
                     return await with_source(account_reader)
             error = f"the ServiceAccount {account} in hubTemplateOptions does not exist; create it"
         except Forbidden as denied:
-            self._queue.add(key, delay=_FORBIDDEN_RETRY_SECONDS)
+            self._queue.requeue_after(key, _FORBIDDEN_RETRY_SECONDS)
             fix = "an admin must bind the ClusterRole muster:hub-template-tokens to the hub in that namespace"
             error = f"the hub may not act as the ServiceAccount {account}; {fix}: {denied}"
         self._accounts.release(key)
@@ -197,7 +197,7 @@ class HubTemplateRenderer:
         else:
             self._note_within_limit(key, template_id)
         if isinstance(result, RenderFailure) and result.retry:
-            self._queue.add(key, delay=_FORBIDDEN_RETRY_SECONDS)
+            self._queue.requeue_after(key, _FORBIDDEN_RETRY_SECONDS)
         return result
 
     def _note_within_limit(self, key: ReplicaKey, template_id: tuple[str, int]) -> None:
