@@ -6,8 +6,10 @@ a watch fails, or a queued key is not reconciled. So only those two are looked a
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from muster_common.api.heartbeat import Unverified
@@ -20,6 +22,8 @@ _RECOVERY_CHECK_SECONDS = 0.4
 _PAUSE_SECONDS = 2 * _CHECK_SECONDS
 # Work passes from one queue to the next through a watch, and for that moment it is in neither.
 _IDLE_CHECKS = 2
+# A debounce may lead to a throttled write. More is not waited for, as under steady change something is always delayed.
+_DELAYS_AWAITED = 2
 
 
 class Unfinished(NamedTuple):
@@ -28,15 +32,32 @@ class Unfinished(NamedTuple):
     affects: str
     """The name of what its verdict is about, or EVERYTHING."""
     since: float
-    """In the seconds of `time.monotonic`."""
+    """In the seconds of `time.monotonic`. For work that is delayed, this is when it is due, which lies ahead."""
     cause: str
 
 
 @dataclass
 class _Overdue:
     cause: str
-    seen_at: float
+    ends_by: float
+    """Under steady change the process may never be idle, but then nothing is overdue either."""
     idle_checks: int = 0
+    delayed_until: float = float("-inf")
+    delays_awaited: int = 0
+
+    def check_caught_up(self, times: Sequence[float], now: float) -> bool:
+        """Takes in the `since` of each unfinished work that affects it, and says whether the process has caught up."""
+        is_busy = now < self.delayed_until or any(since <= now for since in times)
+        self.idle_checks = 0 if is_busy else self.idle_checks + 1
+        if self.idle_checks < _IDLE_CHECKS and now <= self.ends_by:
+            return False
+        last_due = max(times, default=now)
+        if last_due <= now or self.delays_awaited == _DELAYS_AWAITED:
+            return True
+        self.delays_awaited += 1
+        self.idle_checks, self.delayed_until = 0, last_due
+        self.ends_by = max(self.ends_by, last_due + _CHECK_SECONDS)
+        return False
 
 
 class Backlog:
@@ -59,22 +80,24 @@ class Backlog:
 
     def check(self, unfinished: Iterable[Unfinished], now: float) -> None:
         """Takes in the work that is unfinished now."""
+        ends_by = now + OVERDUE_SECONDS + _CHECK_SECONDS
         if self._was_paused(now):
-            self._overdue.setdefault(EVERYTHING, _Overdue(self._starting, now)).idle_checks = 0
+            self._overdue.setdefault(EVERYTHING, _Overdue(self._starting, ends_by)).idle_checks = 0
         self._checked_at = now
-        oldest = {work.affects: work for work in sorted(unfinished, key=lambda w: (w.since, w.cause), reverse=True)}
+        by_name: defaultdict[str, list[Unfinished]] = defaultdict(list)
+        for work in unfinished:
+            by_name[work.affects].append(work)
         for name, overdue in list(self._overdue.items()):
-            is_busy = bool(oldest) if name == EVERYTHING else name in oldest
-            overdue.idle_checks = 0 if is_busy else overdue.idle_checks + 1
-            # Under steady change it may never be idle, but then nothing is overdue either.
-            if overdue.idle_checks >= _IDLE_CHECKS or now > overdue.seen_at + OVERDUE_SECONDS + _CHECK_SECONDS:
+            affecting = chain.from_iterable(by_name.values()) if name == EVERYTHING else by_name.get(name, ())
+            if overdue.check_caught_up([work.since for work in affecting], now):
                 del self._overdue[name]
-        for name, work in oldest.items():
-            if now >= work.since + OVERDUE_SECONDS:
+        for name, found in by_name.items():
+            oldest = min(found, key=lambda work: (work.since, work.cause))
+            if now >= oldest.since + OVERDUE_SECONDS:
                 # The first cause stays, or errors that alternate would each cost a write.
                 earlier = self._overdue.get(name)
-                cause = earlier.cause if earlier and earlier.cause != self._starting else work.cause
-                self._overdue[name] = _Overdue(cause, now)
+                cause = earlier.cause if earlier and earlier.cause != self._starting else oldest.cause
+                self._overdue[name] = _Overdue(cause, ends_by)
 
     def _was_paused(self, now: float) -> bool:
         return now > self._checked_at + _PAUSE_SECONDS

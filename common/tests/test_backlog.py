@@ -8,13 +8,16 @@ from muster_common.backlog import EVERYTHING, Backlog, Unfinished
 STARTING = "starting"
 
 
-def reported(work, until):
-    """Checks once a second. `work` has what each item affects, and its first and last second. Returns each change."""
+def reported(work, until, delayed=()):
+    """Checks once a second, and returns each change.
+
+    `work` has what each item affects, and its first and last second. `delayed` has the same for the wait of an item.
+    """
     backlog, changes, last = Backlog("it"), {}, None
     for now in range(until):
-        backlog.check(
-            [Unfinished(name, since, f"cause {since}") for name, since, end in work if since <= now < end], now
-        )
+        unfinished = [Unfinished(name, since, f"cause {since}") for name, since, end in work if since <= now < end]
+        unfinished += [Unfinished(name, due, "delayed") for name, added, due in delayed if added <= now < due]
+        backlog.check(unfinished, now)
         found = backlog.unverified(now) or Unverified()
         said = STARTING if found.starting else found.all or found.named
         if said != last:
@@ -49,6 +52,22 @@ CASES = {
 @pytest.mark.parametrize(("work", "changes"), CASES.values(), ids=list(CASES))
 def test_what_is_reported_and_when(work, changes):
     assert reported(work, until=90) == changes
+
+
+FAILED = {0: STARTING, 1: {}, 30: {"a": "cause 10"}}
+DELAYS = {
+    "a delay is never overdue": ([], [("a", 10, 80)], {0: STARTING, 1: {}}),
+    "recovery waits for a delayed write": ([("a", 10, 40)], [("a", 40, 45)], FAILED | {46: {}}),
+    "and for a second that follows it": ([("a", 10, 40)], [("a", 40, 45), ("a", 45, 50)], FAILED | {51: {}}),
+    "but not for another policy's": ([("a", 10, 40)], [("b", 40, 45)], FAILED | {41: {}}),
+    "steady change costs two delays": ([], [("a", second, second + 1) for second in range(90)], {0: STARTING, 5: {}}),
+    "a slow start still waits for one": ([("a", 0, 19), ("b", 19, 30)], [("a", 19, 25)], {0: STARTING, 28: {}}),
+}
+
+
+@pytest.mark.parametrize(("work", "delayed", "changes"), DELAYS.values(), ids=list(DELAYS))
+def test_what_is_reported_while_work_is_delayed(work, delayed, changes):
+    assert reported(work, until=90, delayed=delayed) == changes
 
 
 def test_a_process_that_was_paused_must_catch_up_again():

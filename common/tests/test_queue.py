@@ -86,15 +86,15 @@ async def test_a_key_is_unfinished_from_when_it_is_queued_until_a_pass_succeeds(
         assert [key for key, _, _ in passes.queue.unfinished()] == ["end"]
 
 
-async def test_a_key_with_a_delay_is_unfinished_but_does_not_age_and_one_that_is_requeued_is_finished():
+async def test_a_key_with_a_delay_is_unfinished_from_when_it_is_due_and_one_that_is_requeued_is_finished():
     async with running() as passes:
         queue = passes.queue
         queue.requeue_after("requeued", 3600)
         queue.requeue_after("both", 1800)
         for key in ("delayed", "both"):
             queue.add(key, delay=3600)
-        now = time.monotonic()
-        assert {key: since >= now for key, since, _ in queue.unfinished()} == {"delayed": True, "both": True}
+        dues = {key: round(due - time.monotonic(), -2) for key, due, _ in queue.unfinished()}
+        assert dues == {"delayed": 3600, "both": 3600}
         assert queue.longest_wait() == 0
 
         for key in ("delayed", "both", "end"):

@@ -104,7 +104,7 @@ class EngineController(ABC):
         work = [
             (key, since, f"the agent has not judged {kind} {key.name} again: {error or 'its engine is busy or stuck'}")
             for key, since, error in self.queue.unfinished()
-            if error or time.monotonic() >= since + self.expected_seconds
+            if error or not since <= time.monotonic() < since + self.expected_seconds
         ]
         if informer.problem:
             work += [

@@ -1,6 +1,7 @@
 """The work queue between watch events and a reconciler. It holds keys, never events."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from datetime import datetime
@@ -74,8 +75,8 @@ class WorkQueue(Generic[K]):
         """When each key was queued."""
         self._running: set[K] = set()
         self._timers: dict[K, asyncio.TimerHandle] = {}
-        self._delayed: set[K] = set()
-        """The keys with a timer that have work to do, and are not only to be looked at again."""
+        self._delayed: dict[K, float] = {}
+        """When each key that was added with a delay is due."""
         self._failures: dict[K, int] = {}
         self._started: dict[K, tuple[float, str]] = {}
         """For each key that is running or has failed: when it was first queued, and its last error."""
@@ -97,14 +98,14 @@ class WorkQueue(Generic[K]):
     def unfinished(self, lanes: Iterable[tuple[str, Hashable]] | None = None) -> Iterator[tuple[K, float, str]]:
         """Each pending key, with the monotonic time since which it has been, and its last error if it has failed.
 
-        A key that was added with a delay is pending too, but its time counts only once it is queued. With `lanes`, each
-        after its tenant, it skips those keys, and the keys of other lanes that have not started.
+        A key that was added with a delay has the time at which it is due. With `lanes`, each after its tenant, it
+        skips those keys, and the keys of other lanes that have not started.
         """
         yield from ((key, since, error) for key, (since, error) in self._started.items())
         waiting = self._waiting if lanes is None else (key for lane in lanes for key in self._offered.waiting_in(*lane))
         yield from ((key, self._waiting[key], "") for key in waiting if key not in self._started)
         if lanes is None:
-            yield from ((key, time.monotonic(), "") for key in self._delayed if key not in self._started)
+            yield from ((key, due, "") for key, due in self._delayed.items())
 
     def pending_since(self, key: K) -> float:
         """The monotonic time at which a running key was first queued."""
@@ -120,10 +121,10 @@ class WorkQueue(Generic[K]):
         if key in self._waiting:
             return
         if delay > 0:
-            self._delayed.add(key)
+            self._delayed[key] = min(self._delayed.get(key, math.inf), time.monotonic() + delay)
             self.requeue_after(key, delay)
             return
-        self._delayed.discard(key)
+        self._delayed.pop(key, None)
         if timer := self._timers.pop(key, None):
             timer.cancel()
         self._waiting[key] = time.monotonic()

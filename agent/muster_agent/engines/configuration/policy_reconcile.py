@@ -85,6 +85,8 @@ class PolicyReconcile:
     schemas: ServedSchemas
     writer: ChangeWriter
     rule_environment: RuleEnvironment
+    throttled_seconds: float = 0
+    """Set by `run` if the policy has to be evaluated, but only after this time."""
     _needs_polling: bool = False
     _prune_at: datetime | None = None
 
@@ -96,7 +98,8 @@ class PolicyReconcile:
             self.status = dated_status(self.status, self.policy.spec, now=now)
             return self._next_run(due)
         if delay := self.state.rate_limits.delay():
-            return clock.after(delay)
+            self.throttled_seconds = delay
+            return None
         if not self.status.compliant:  # Clearing it asks for a new evaluation.
             self.state.cache.earlier = None
 
