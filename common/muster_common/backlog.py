@@ -22,8 +22,7 @@ _RECOVERY_CHECK_SECONDS = 0.4
 _PAUSE_SECONDS = 2 * _CHECK_SECONDS
 # Work passes from one queue to the next through a watch, and for that moment it is in neither.
 _IDLE_CHECKS = 2
-# A debounce may lead to a throttled write. More is not waited for, as under steady change something is always delayed.
-_DELAYS_AWAITED = 2
+_FOLLOW_UP_SECONDS = 2  # For what delayed work leads to in the next queues.
 
 
 class Unfinished(NamedTuple):
@@ -42,22 +41,25 @@ class _Overdue:
     ends_by: float
     """Under steady change the process may never be idle, but then nothing is overdue either."""
     idle_checks: int = 0
-    delayed_until: float = float("-inf")
-    delays_awaited: int = 0
+    awaited_until: float | None = None
+    """Set once only delayed work is left. Later work is not waited for, as under steady change some always is."""
 
     def check_caught_up(self, times: Sequence[float], now: float) -> bool:
         """Takes in the `since` of each unfinished work that affects it, and says whether the process has caught up."""
-        is_busy = now < self.delayed_until or any(since <= now for since in times)
-        self.idle_checks = 0 if is_busy else self.idle_checks + 1
-        if self.idle_checks < _IDLE_CHECKS and now <= self.ends_by:
+        if self.awaited_until is not None:
+            # Work that is overdue is reported under its own name.
+            return self._stays_idle(any(now - OVERDUE_SECONDS < since <= self.awaited_until for since in times))
+        if not self._stays_idle(any(since <= now for since in times)) and now <= self.ends_by:
             return False
         last_due = max(times, default=now)
-        if last_due <= now or self.delays_awaited == _DELAYS_AWAITED:
+        if last_due <= now:
             return True
-        self.delays_awaited += 1
-        self.idle_checks, self.delayed_until = 0, last_due
-        self.ends_by = max(self.ends_by, last_due + _CHECK_SECONDS)
+        self.idle_checks, self.awaited_until = 0, min(last_due, now + OVERDUE_SECONDS) + _FOLLOW_UP_SECONDS
         return False
+
+    def _stays_idle(self, is_busy: bool) -> bool:
+        self.idle_checks = 0 if is_busy else self.idle_checks + 1
+        return self.idle_checks >= _IDLE_CHECKS
 
 
 class Backlog:
@@ -82,7 +84,8 @@ class Backlog:
         """Takes in the work that is unfinished now."""
         ends_by = now + OVERDUE_SECONDS + _CHECK_SECONDS
         if self._was_paused(now):
-            self._overdue.setdefault(EVERYTHING, _Overdue(self._starting, ends_by)).idle_checks = 0
+            overdue = self._overdue.setdefault(EVERYTHING, _Overdue(self._starting, ends_by))
+            overdue.idle_checks, overdue.awaited_until = 0, None
         self._checked_at = now
         by_name: defaultdict[str, list[Unfinished]] = defaultdict(list)
         for work in unfinished:

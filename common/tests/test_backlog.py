@@ -58,10 +58,14 @@ FAILED = {0: STARTING, 1: {}, 30: {"a": "cause 10"}}
 DELAYS = {
     "a delay is never overdue": ([], [("a", 10, 80)], {0: STARTING, 1: {}}),
     "recovery waits for a delayed write": ([("a", 10, 40)], [("a", 40, 45)], FAILED | {46: {}}),
-    "and for a second that follows it": ([("a", 10, 40)], [("a", 40, 45), ("a", 45, 50)], FAILED | {51: {}}),
-    "but not for another policy's": ([("a", 10, 40)], [("b", 40, 45)], FAILED | {41: {}}),
-    "steady change costs two delays": ([], [("a", second, second + 1) for second in range(90)], {0: STARTING, 5: {}}),
-    "a slow start still waits for one": ([("a", 0, 19), ("b", 19, 30)], [("a", 19, 25)], {0: STARTING, 28: {}}),
+    "and for the work that it leads to": ([("a", 10, 40), ("a", 46, 52)], [("a", 40, 45)], FAILED | {53: {}}),
+    "even if that is delayed too": ([("a", 10, 40)], [("a", 40, 45), ("a", 45, 47)], FAILED | {48: {}}),
+    "but not for later work": ([("a", 10, 40), ("a", 45, 48), ("a", 48, 60)], [("a", 40, 45)], FAILED | {49: {}}),
+    "nor for a delay that is too long": ([("a", 10, 40)], [("a", 40, 3600)], FAILED | {43: {}}),
+    "nor for another policy's": ([("a", 10, 40)], [("b", 40, 45)], FAILED | {41: {}}),
+    "steady change costs one wait": ([], [("a", second, second + 1) for second in range(90)], {0: STARTING, 5: {}}),
+    "a slow start still waits for one": ([("a", 0, 19), ("b", 19, 30)], [("a", 19, 25)], {0: STARTING, 31: {}}),
+    "one policy that fails holds up no other": ([("a", 0, 90)], [("b", 20, 25)], {0: STARTING, 26: {"a": "cause 0"}}),
 }
 
 

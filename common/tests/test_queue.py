@@ -8,7 +8,7 @@ import pytest
 
 from muster_common import clock
 from muster_common.backoff import backoff
-from muster_common.errors import ApiError
+from muster_common.errors import ApiError, MusterError
 from muster_common.kube import WorkQueue
 
 
@@ -100,6 +100,32 @@ async def test_a_key_with_a_delay_is_unfinished_from_when_it_is_due_and_one_that
         for key in ("delayed", "both", "end"):
             queue.add(key)
         await passes.finish(2)
+        await passes.next()
+        assert [key for key, _, _ in queue.unfinished()] == ["end"]
+
+
+@pytest.mark.parametrize("error", ["", "refused"])
+async def test_a_postponed_key_stays_unfinished_from_when_it_was_queued_and_keeps_its_error(error):
+    async with running("a") as passes:
+        queue, (_, result) = passes.queue, await passes.next()
+        since = queue.pending_since("a")
+        if error:
+            result.set_exception(MusterError(error))
+            _, result = await passes.next()
+        queue.postpone("a", seconds=3600)
+        result.set_result(None)
+        queue.add("other")
+        _, result = await passes.next()
+        assert ("a", since, error) in queue.unfinished()
+        assert queue.is_pending("a")
+
+        result.set_result(None)
+        queue.add("a")
+        _, result = await passes.next()
+        queue.postpone("a", seconds=0.01)
+        result.set_result(None)
+        assert await passes.finish(1) == ["a"]
+        queue.add("end")
         await passes.next()
         assert [key for key, _, _ in queue.unfinished()] == ["end"]
 

@@ -25,10 +25,12 @@ from e2e.harness import (
     unique,
 )
 from e2e.harness.outages import AGENT_BINDINGS, HUB_BINDINGS, frozen, frozen_workers, read_only, without_bindings
+from e2e.harness.proxy import proxy_for
 from e2e.harness.viewers import viewer_of
 from muster_common.api.heartbeat import Unverified, opaque_name
 from muster_common.api.policy_set import PolicySet
 from muster_common.objects import key_of
+from testing.admission import admission_policy, refusing, resources
 from testing.manifests import global_binding, secret_grants
 
 pytestmark = pytest.mark.own_sandbox
@@ -130,6 +132,26 @@ def test_an_agent_does_not_vouch_for_the_old_verdict_while_it_puts_off_the_new_o
         cluster.patch("ConfigurationPolicy", template, "cluster1", edit, subresource="status")
         assert eventually(lambda: (found := state()) != "Unverified" and found) != "Compliant"
         eventually(lambda: state() == "NonCompliant")
+
+
+def test_an_agent_does_not_vouch_for_rules_that_it_has_not_audited_since_it_started(fleet, team):
+    cluster, namespace = fleet.clusters["cluster1"], team.namespace
+    rule = refusing("named", resources("ConfigMap", namespaces=[namespace], names=["forbidden"]))
+    audited = policy("audited", namespace, admission_policy(namespace, rules=[rule], admission=False))
+    fleet.hub.apply(audited, place(audited, ["cluster1"]))
+    eventually(lambda: states(fleet.hub, audited) == {"cluster1": "Compliant"})
+    with proxy_for(fleet.sandbox, "agent/cluster1", "--kubeconfig") as local, fleet.sandbox.stopped("agent/cluster1"):
+        cluster.apply(config_map("forbidden", namespace))
+        try:
+            with local.failing("GET", "^/apis$", 403):
+                fleet.sandbox.start("agent/cluster1", flags={"--kubeconfig": str(local.kubeconfig)})
+                eventually(lambda: "has not judged AdmissionPolicy" in (causes(fleet.hub, audited)["cluster1"] or ""))
+            assert (
+                eventually(lambda: (found := states(fleet.hub, audited)["cluster1"]) != "Unverified" and found)
+                == "NonCompliant"
+            )
+        finally:
+            fleet.sandbox.stop("agent/cluster1")
 
 
 def test_an_agent_that_loses_its_api_server_says_so_and_one_that_restarts_changes_nothing(fleet, team):

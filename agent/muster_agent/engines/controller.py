@@ -115,6 +115,11 @@ class EngineController(ABC):
             if (policy := informer.get(key)) and (parent := parent_of(policy, namespace)):
                 yield Unfinished(parent, since, cause)
 
+    def postpone(self, key: Key, *, seconds: float) -> Result:
+        """The result for a policy that cannot be judged yet. Its old status stays, and counts as out of date."""
+        self.queue.postpone(key, seconds=seconds)
+        return Result()
+
     async def run(self) -> None:
         await run_all(self.policies, self.watches, *self.background_tasks(), self.queue)
 

@@ -1,5 +1,6 @@
 """Delivers each local Policy's templates to the engines, and writes its status from their reports."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
@@ -48,8 +49,8 @@ class _PolicyProgress:
     """The wanted objects and the template kinds at the last clean-up. It runs again when they change."""
     interrupted: bool = False
     """A write may have landed without an answer, so the next clean-up lists objects and trusts no watch."""
-    write_by: datetime | None = None
-    """When a transient status is written at the latest."""
+    write_by: float | None = None
+    """The monotonic time at which a transient status is written at the latest."""
     backoff: DifferenceBackoff = field(default_factory=DifferenceBackoff)
 
 
@@ -188,12 +189,15 @@ class TemplateSync:
         if not any(result.current.is_transient for result in results):
             progress.write_by = None
         elif progress.write_by is None:
-            progress.write_by = clock.after(_TRANSIENT_SECONDS)
+            progress.write_by = time.monotonic() + _TRANSIENT_SECONDS
         if wanted == stored:
             return None
-        if progress.write_by and now < progress.write_by and status.can_wait(policy, results):
-            # Added, so that the agent has not caught up until the status is written.
-            self._queue.add(policy.metadata.name, delay=(progress.write_by - now).total_seconds())
+        if (
+            progress.write_by
+            and (left := progress.write_by - time.monotonic()) > 0
+            and status.can_wait(policy, results)
+        ):
+            self._queue.postpone(policy.metadata.name, seconds=left)
             return None
         if only_differences_changed(policy.status, new) and (due := progress.backoff.defer_until(now)):
             return due

@@ -77,9 +77,11 @@ class WorkQueue(Generic[K]):
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._delayed: dict[K, float] = {}
         """When each key that was added with a delay is due."""
+        self._postponed: set[K] = set()
+        """The keys whose last pass left its work for a later one."""
         self._failures: dict[K, int] = {}
         self._started: dict[K, tuple[float, str]] = {}
-        """For each key that is running or has failed: when it was first queued, and its last error."""
+        """For each key that is running, has failed or is postponed: when it was first queued, and its last error."""
         self._successes, self._errors = RECONCILES.labels(name, "success"), RECONCILES.labels(name, "error")
         self._seconds = RECONCILE_SECONDS.labels(name)
         self._depth = QUEUE_DEPTH.labels(name)
@@ -88,8 +90,8 @@ class WorkQueue(Generic[K]):
         return len(self._waiting.keys() | self._running)
 
     def is_pending(self, key: K) -> bool:
-        """Whether a reconcile of this key is queued, is running, or has failed and will be retried."""
-        return key in self._waiting or key in self._running or key in self._failures
+        """Whether a reconcile of this key is queued, is running, or has failed or been postponed."""
+        return key in self._waiting or key in self._started
 
     def has_waiting(self, tenant: str, lane: Hashable) -> bool:
         """Whether a key of this lane waits for a worker."""
@@ -130,6 +132,11 @@ class WorkQueue(Generic[K]):
         self._waiting[key] = time.monotonic()
         if key not in self._running:
             self._offer(key)
+
+    def postpone(self, key: K, *, seconds: float) -> None:
+        """Says that the running pass leaves its work for later. The key stays unfinished, and keeps its failures."""
+        self._postponed.add(key)
+        self.requeue_after(key, seconds)
 
     def requeue_after(self, key: K, seconds: float) -> None:
         """Has a key looked at again later. Unlike one that is added with a delay, it is not unfinished meanwhile."""
@@ -200,6 +207,7 @@ class WorkQueue(Generic[K]):
             await asyncio.sleep(0)  # Passes that need no I/O must not starve the watches.
 
     async def _process(self, key: K) -> float | None:
+        self._postponed.discard(key)
         try:
             with self._seconds.time():
                 again = await self._reconcile(key)
@@ -219,7 +227,8 @@ class WorkQueue(Generic[K]):
                 self.crashing.add(key)
             return backoff(failures - 1, error, longest=30)
         self._successes.inc()
-        del self._started[key]
-        self._failures.pop(key, None)
-        self.crashing.discard(key)
+        if key not in self._postponed:
+            del self._started[key]
+            self._failures.pop(key, None)
+            self.crashing.discard(key)
         return None if again is None else (again - clock.now()).total_seconds()

@@ -143,7 +143,7 @@ class AuditController(EngineController):
     async def _evaluate_invalid(self, key: Key, policy: Object, problem: str) -> Result:
         """Reports an invalid policy, and goes on with its last valid rules as the webhook does."""
         if not self._revisions.tried.is_set():
-            return Result(requeue_at=clock.after(probing.GRACE_RETRY_SECONDS))
+            return self.postpone(key, seconds=probing.GRACE_RETRY_SECONDS)
         edited = Revision.of(ADMISSION_POLICIES, policy)
         revision, rule_set = await last_valid(ADMISSION_POLICIES, edited, self._revisions.of(key.name).values())
         if not (revision and rule_set):
@@ -164,8 +164,8 @@ class AuditController(EngineController):
             self._grace_period.reset(key)
             is_new = audit is not None and audit.result_cache.rule_set.exceptions != rule_set.exceptions
             audit = self._audits[key] = _Audit(ResultCache(rule_set, uid, clock.now()), clock.now(), is_new)
-        if not self._discovery.resources:
-            return Result()  # Discovery queues the policy once it has finished.
+        if not self._discovery.resources:  # Discovery queues the policy once it has finished.
+            return self.postpone(key, seconds=probing.PROBE_INTERVAL.total_seconds())
         return await self._audit(key, policy, audit)
 
     async def _audit(self, key: Key, policy: Object, audit: _Audit) -> Result:
@@ -174,7 +174,7 @@ class AuditController(EngineController):
         gaps = self._discovery_failures(audit) + await self._update_scope(audit)
         informers = [self._audited_objects.informers[resource] for resource in result_cache.resources]
         if not (self._filters.is_tried and all(informer.tried.is_set() for informer in informers)):
-            return Result(requeue_at=clock.now() + probing.PROBE_INTERVAL)
+            return self.postpone(key, seconds=probing.PROBE_INTERVAL.total_seconds())
         # Read before evaluating: a list that completes meanwhile may bring objects that we have not evaluated.
         gaps += [informer.problem for informer in informers if informer.problem]
         gaps += [
@@ -209,7 +209,7 @@ class AuditController(EngineController):
         if not unserved:
             self._grace_period.reset(key)
         elif self._grace_period.is_active(key, policy, clock.now(), has_changed=audit.has_new_exceptions):
-            return Result(requeue_at=clock.after(probing.GRACE_RETRY_SECONDS))
+            return self.postpone(key, seconds=probing.GRACE_RETRY_SECONDS)
         audit.excepted = reports.excepted(result_cache.results()) if result_cache.rule_set.exceptions else None
         verdict = reports.verdict(
             result_cache.rule_set,

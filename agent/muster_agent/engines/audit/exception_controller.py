@@ -69,7 +69,7 @@ class ExceptionController(EngineController):
 
     def _unconfirmed(self, key: Key, stored: Object, verdict: Verdict, now: datetime) -> Result:
         if self._grace_period.is_active(key, stored, now, has_changed=True):
-            return Result(requeue_at=clock.after(probing.GRACE_RETRY_SECONDS))
+            return self.postpone(key, seconds=probing.GRACE_RETRY_SECONDS)
         return Result(verdict, requeue_at=now + probing.RETRY_INTERVAL)
 
     async def _verdict(self, exception: StoredException) -> Verdict:

@@ -213,8 +213,8 @@ class ConfigurationController(EngineController):
             )
             with metrics.time_evaluation(policy.metadata.name):
                 requeue_at = await reconcile.run()
-            if reconcile.throttled_seconds:  # Added, so that the agent has not caught up until it is evaluated.
-                self.queue.add(policy.key, delay=reconcile.throttled_seconds)
+            if reconcile.throttled_seconds:
+                self.queue.postpone(policy.key, seconds=reconcile.throttled_seconds)
             return Result(reconcile.status, requeue_at)
         except (Conflict, NotFound):
             raise

@@ -48,7 +48,7 @@ class DeletionController(EngineController):
     async def _evaluate_invalid(self, key: Key, policy: Object, problem: str) -> Result:
         """Reports an invalid policy, and whether its last valid guard is in force."""
         if not self._revisions.tried.is_set():
-            return Result(requeue_at=clock.after(probing.GRACE_RETRY_SECONDS))
+            return self.postpone(key, seconds=probing.GRACE_RETRY_SECONDS)
         edited = Revision.of(DELETION_POLICIES, policy)
         revision, guard = await last_valid(DELETION_POLICIES, edited, self._revisions.of(key.name).values())
         if not (revision and guard):
@@ -64,7 +64,7 @@ class DeletionController(EngineController):
         if verdict.reason == "InForce":
             self._grace_period.reset(key)
         elif self._grace_period.is_active(key, policy, now):
-            return Result(requeue_at=clock.after(probing.GRACE_RETRY_SECONDS))
+            return self.postpone(key, seconds=probing.GRACE_RETRY_SECONDS)
         interval = probing.PROBE_INTERVAL if verdict.state == "Compliant" else probing.RETRY_INTERVAL
         return Result(verdict, requeue_at=now + interval)
 
