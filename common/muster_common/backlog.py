@@ -22,7 +22,7 @@ _RECOVERY_CHECK_SECONDS = 0.4
 _PAUSE_SECONDS = 2 * _CHECK_SECONDS
 # Work passes from one queue to the next through a watch, and for that moment it is in neither.
 _IDLE_CHECKS = 2
-_FOLLOW_UP_SECONDS = 2  # For what delayed work leads to in the next queues.
+_FOLLOW_UP_SECONDS = 2  # For what the awaited work leads to in the next queues.
 
 
 class Unfinished(NamedTuple):
@@ -42,7 +42,7 @@ class _Overdue:
     """Under steady change the process may never be idle, but then nothing is overdue either."""
     idle_checks: int = 0
     awaited_until: float | None = None
-    """Set once only delayed work is left. Later work is not waited for, as under steady change some always is."""
+    """Set for the last wait. Later work is not waited for, as under steady change there always is some."""
 
     def check_caught_up(self, times: Sequence[float], now: float) -> bool:
         """Takes in the `since` of each unfinished work that affects it, and says whether the process has caught up."""
@@ -51,10 +51,10 @@ class _Overdue:
             return self._stays_idle(any(now - OVERDUE_SECONDS < since <= self.awaited_until for since in times))
         if not self._stays_idle(any(since <= now for since in times)) and now <= self.ends_by:
             return False
-        last_due = max(times, default=now)
-        if last_due <= now:
+        if not times:
             return True
-        self.idle_checks, self.awaited_until = 0, min(last_due, now + OVERDUE_SECONDS) + _FOLLOW_UP_SECONDS
+        last_due = min(max(now, *times), now + OVERDUE_SECONDS)
+        self.idle_checks, self.awaited_until = 0, last_due + _FOLLOW_UP_SECONDS
         return False
 
     def _stays_idle(self, is_busy: bool) -> bool:
@@ -84,8 +84,8 @@ class Backlog:
         """Takes in the work that is unfinished now."""
         ends_by = now + OVERDUE_SECONDS + _CHECK_SECONDS
         if self._was_paused(now):
-            overdue = self._overdue.setdefault(EVERYTHING, _Overdue(self._starting, ends_by))
-            overdue.idle_checks, overdue.awaited_until = 0, None
+            earlier = self._overdue.get(EVERYTHING, _Overdue(self._starting, ends_by))
+            self._overdue[EVERYTHING] = _Overdue(earlier.cause, earlier.ends_by if now < earlier.ends_by else ends_by)
         self._checked_at = now
         by_name: defaultdict[str, list[Unfinished]] = defaultdict(list)
         for work in unfinished:

@@ -43,8 +43,9 @@ CASES = {
         [("a", 10, 40), ("b", 38, 50)],
         {0: STARTING, 1: {}, 30: {"a": "cause 10"}, 41: {}},
     ),
-    "steady change is no backlog": ([("a", second, second + 1) for second in range(90)], {0: STARTING, 23: {}}),
-    "a policy that fails from the start is never vouched for": ([("a", 0, 90)], {0: STARTING, 23: {"a": "cause 0"}}),
+    "steady change is no backlog": ([("a", second, second + 1) for second in range(90)], {0: STARTING, 27: {}}),
+    "a slow start waits for the work in hand": ([("a", 0, 19), ("b", 19, 30)], {0: STARTING, 31: {}}),
+    "a policy that fails from the start is never vouched for": ([("a", 0, 90)], {0: STARTING, 25: {"a": "cause 0"}}),
     "nor is a watch that never lists": ([(EVERYTHING, 0, 90)], {0: STARTING, 20: "cause 0"}),
 }
 
@@ -82,6 +83,13 @@ def test_a_process_that_was_paused_must_catch_up_again():
     assert backlog.unverified(300).starting
     backlog.check([], 300)
     assert backlog.unverified(300).starting
+
+
+def test_a_pause_does_not_use_up_the_time_to_catch_up():
+    backlog = Backlog("it")
+    for now in (0, *range(60, 70)):
+        backlog.check([Unfinished("a", now, "busy")], now)
+        assert backlog.unverified(now).starting
 
 
 @pytest.mark.parametrize("unverified", [None, Unverified(all="why"), Unverified(named={"a.b": "é"})])

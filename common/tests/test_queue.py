@@ -117,7 +117,7 @@ async def test_a_postponed_key_stays_unfinished_from_when_it_was_queued_and_keep
         queue.add("other")
         _, result = await passes.next()
         assert ("a", since, error) in queue.unfinished()
-        assert queue.is_pending("a")
+        assert (queue.is_pending("a"), queue.has_failed("a")) == (True, bool(error))
 
         result.set_result(None)
         queue.add("a")
@@ -127,6 +127,7 @@ async def test_a_postponed_key_stays_unfinished_from_when_it_was_queued_and_keep
         assert await passes.finish(1) == ["a"]
         queue.add("end")
         await passes.next()
+        assert not queue.has_failed("a")
         assert [key for key, _, _ in queue.unfinished()] == ["end"]
 
 

@@ -142,14 +142,12 @@ def test_an_agent_does_not_vouch_for_rules_that_it_has_not_audited_since_it_star
     eventually(lambda: states(fleet.hub, audited) == {"cluster1": "Compliant"})
     with proxy_for(fleet.sandbox, "agent/cluster1", "--kubeconfig") as local, fleet.sandbox.stopped("agent/cluster1"):
         cluster.apply(config_map("forbidden", namespace))
+        before = renewed_at(fleet.hub, "cluster1")
+        local.fail("GET", "^/apis/batch/v1$", 500)  # At its start, the agent waits some seconds for such a group.
         try:
-            with local.failing("GET", "^/apis$", 403):
-                fleet.sandbox.start("agent/cluster1", flags={"--kubeconfig": str(local.kubeconfig)})
-                eventually(lambda: "has not judged AdmissionPolicy" in (causes(fleet.hub, audited)["cluster1"] or ""))
-            assert (
-                eventually(lambda: (found := states(fleet.hub, audited)["cluster1"]) != "Unverified" and found)
-                == "NonCompliant"
-            )
+            fleet.sandbox.start("agent/cluster1", flags={"--kubeconfig": str(local.kubeconfig)})
+            eventually(lambda: renewed_at(fleet.hub, "cluster1") != before)
+            assert replicas(fleet.hub, audited)["cluster1"]["status"]["compliant"] == "NonCompliant"
         finally:
             fleet.sandbox.stop("agent/cluster1")
 

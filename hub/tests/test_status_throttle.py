@@ -21,10 +21,7 @@ def status(size=1000, first="a", **fields):
 
 
 def wait(throttle, key, old, new, after=0, is_worse=False):
-    now = NOW + timedelta(seconds=after)
-    due = throttle.defer_until(key, old, new, now, any_cluster_got_worse=is_worse)
-    if due is None and new != old:
-        throttle.record_write(key, now)
+    due = throttle.defer_until(key, old, new, NOW + timedelta(seconds=after), any_cluster_got_worse=is_worse)
     return due and (due - NOW).total_seconds()
 
 
@@ -46,12 +43,6 @@ def test_when_a_write_is_due(new, after, due):
     throttle = StatusThrottle()
     assert wait(throttle, P, PolicyStatus(), status()) is None
     assert wait(throttle, P, status(), new, after) == due
-
-
-def test_the_retry_of_a_failed_write_is_not_deferred():
-    throttle = StatusThrottle()
-    assert throttle.defer_until(P, PolicyStatus(), status(), NOW, any_cluster_got_worse=False) is None
-    assert wait(throttle, P, PolicyStatus(), status(), after=0.1) is None
 
 
 def test_busy_roots_share_the_rate_and_a_small_one_hardly_waits():

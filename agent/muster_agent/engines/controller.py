@@ -21,6 +21,8 @@ from muster_common.tasks import Runnable, run_all
 
 Status = TypeVar("Status", bound=Model)
 
+_NO_ERROR = "its engine is busy, or waits for the API server; see the agent's log"
+
 
 class Result(NamedTuple):
     """What an engine returns for one policy: the status to write, and when to evaluate it again."""
@@ -102,7 +104,7 @@ class EngineController(ABC):
         if informer.problem and not informer.tried.is_set():
             yield Unfinished(EVERYTHING, informer.problem_since, informer.problem)
         work = [
-            (key, since, f"the agent has not judged {kind} {key.name} again: {error or 'its engine is busy or stuck'}")
+            (key, since, f"the agent has not judged {kind} {key.name} again: {error or _NO_ERROR}")
             for key, since, error in self.queue.unfinished()
             if error or not since <= time.monotonic() < since + self.expected_seconds
         ]

@@ -93,6 +93,10 @@ class WorkQueue(Generic[K]):
         """Whether a reconcile of this key is queued, is running, or has failed or been postponed."""
         return key in self._waiting or key in self._started
 
+    def has_failed(self, key: K) -> bool:
+        """Whether a pass of this key has failed, and no later one has done its work."""
+        return key in self._failures
+
     def has_waiting(self, tenant: str, lane: Hashable) -> bool:
         """Whether a key of this lane waits for a worker."""
         return bool(self._offered.waiting_in(tenant, lane))

@@ -141,7 +141,7 @@ class StatusController:
         if write_at is None:
             await self._write_root(root, status)
             await self._rollouts.delete_unused_revisions(key)
-        elif builder.any_cluster_got_worse:
+        elif builder.any_cluster_got_worse or self._roots.has_failed(key):
             self._roots.postpone(key, seconds=(write_at - now).total_seconds())
         return min(filter(None, (write_at, decision.recheck_at)), default=None)
 
@@ -159,19 +159,17 @@ class StatusController:
     async def _write_root(self, root: Policy, status: PolicyStatus) -> None:
         if status == root.status:  # Much cheaper than dumping an entry for each cluster.
             return
-        now = clock.now()
+        self._throttle.record_write(root.key)
         # A wave or a removal must not start from a Policy that has since been paused or edited.
         holds_decision = any(found.rollout or found.brake for found in (root.status, status))
-        is_written = await write_status(
+        if await write_status(
             self._caches.policies,
             root.key,
             uid=root.metadata.uid,
             stored=root.status.dump_compact(),
             wanted=status.dump_compact(),
             version=root.metadata.resource_version if holds_decision else "",
-        )
-        self._throttle.record_write(root.key, now)
-        if is_written:
+        ):
             await self._rollouts.record_events(root, status)
 
     async def _reconcile_set(self, key: Key) -> None:

@@ -44,7 +44,7 @@ class StatusThrottle:
     def defer_until(
         self, key: Key, old: PolicyStatus, new: PolicyStatus, now: datetime, *, any_cluster_got_worse: bool
     ) -> datetime | None:
-        """When a root's new status may be written. None means now."""
+        """When a root's new status may be written. None means now, and the write is then counted as made."""
         self._deferred.discard(key)
         if new == old:
             return None
@@ -63,12 +63,12 @@ class StatusThrottle:
             if last <= now < due:  # `now` is before `last` if the clock was set back.
                 self._deferred.add(key)
                 return due
+        self._written_at[key] = now
         return None
 
-    def record_write(self, key: Key, started_at: datetime) -> None:
-        """Counts a write of a root's status. One that fails is not counted, or its retry would be deferred."""
-        self._written_at[key] = started_at
-        self._writes.record(key)  # So that a root which flaps is slowed however small it is.
+    def record_write(self, key: Key) -> None:
+        """Counts a write of a root's status, so that one which flaps is slowed however small it is."""
+        self._writes.record(key)
 
     def forget(self, key: Key) -> None:
         self._written_at.pop(key, None)
