@@ -84,8 +84,8 @@ class Backlog:
         """Takes in the work that is unfinished now."""
         ends_by = now + OVERDUE_SECONDS + _CHECK_SECONDS
         if self._was_paused(now):
-            earlier = self._overdue.get(EVERYTHING, _Overdue(self._starting, ends_by))
-            self._overdue[EVERYTHING] = _Overdue(earlier.cause, earlier.ends_by if now < earlier.ends_by else ends_by)
+            before = self._overdue.get(EVERYTHING, _Overdue(self._starting, ends_by))
+            self._overdue[EVERYTHING] = _Overdue(before.cause, before.ends_by if now < before.ends_by else ends_by)
         self._checked_at = now
         by_name: defaultdict[str, list[Unfinished]] = defaultdict(list)
         for work in unfinished:
