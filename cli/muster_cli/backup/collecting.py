@@ -88,7 +88,8 @@ async def collect(client: Client, more_namespaces: Collection[str], progress: Pr
     keys = await client.list(SECRETS, fields=f"metadata.name={names.ENCRYPTION_KEY_SECRET}")
     objects += (key for key in keys if key_of(key).namespace in clusters)
     used = namespaces | {key_of(obj).namespace for obj in objects}
-    for namespace in await client.list(NAMESPACES):
+    all_namespaces = await client.list(NAMESPACES)
+    for namespace in all_namespaces:
         name = key_of(namespace).name
         if name in used or (name in clusters and labels_of(namespace).get(names.MANAGED_CLUSTER) == name):
             objects.append(namespace)
@@ -98,14 +99,15 @@ async def collect(client: Client, more_namespaces: Collection[str], progress: Pr
         raise MusterError(
             f"a restore has not finished, as {some_of(unfinished, 1)} has {names.RESTORING}; run `muster restore` again"
         )
+    return Backup(taken_at, hub, in_restore_order(map(saved_form, to_save(objects, all_namespaces))), left_out=[])
+
+
+def to_save(objects: Collection[Object], namespaces: Iterable[Object]) -> list[Object]:
+    """The objects that belong in a backup, each once. A namespace may have gone since its objects were listed."""
+    active = {"", *(key_of(namespace).name for namespace in namespaces if not _is_left_behind(namespace))}
     wanted = {ObjectId.of(obj): obj for obj in objects if not _is_left_behind(obj)}
     gone = {ObjectId.of(obj) for obj in objects} - wanted.keys()
-    saved = (
-        saved_form(obj)
-        for obj in wanted.values()
-        if gone.isdisjoint((parent_of(obj), ObjectId(NAMESPACES.kind, Key("", key_of(obj).namespace))))
-    )
-    return Backup(taken_at, hub, in_restore_order(saved), left_out=[])
+    return [obj for obj in wanted.values() if key_of(obj).namespace in active and parent_of(obj) not in gone]
 
 
 async def _policies_and_clusters(client: Client) -> list[Object]:
