@@ -363,6 +363,24 @@ def test_a_playbook_outlives_a_restart_of_kopf_unless_its_job_is_deleted_meanwhi
     hub.delete("ConfigMap", namespace, "muster-hub")
 
 
+@pytest.mark.parametrize("status", [403, 410], ids=["kopf restarts", "kopf lists again"])
+def test_an_automation_that_is_deleted_while_its_watch_is_down_leaves_no_watch_open(sandbox, hub, namespace, status):
+    with proxied(sandbox, "automation") as proxy:
+
+        def is_watching_replicas():
+            return any(f"{namespace}.p" in request.path for request in proxy.open_watches)
+
+        hub.apply(policy("p", namespace), automation("missed", namespace, "once", "none"))
+        eventually(lambda: condition(hub.get("PolicyAutomation", "missed", namespace), "Armed"))
+        eventually(is_watching_replicas)
+        with proxy.stalling("policyautomations"):
+            hub.delete("PolicyAutomation", "missed", namespace)
+            expired = proxy.fail("GET", r"policyautomations\?.*watch=true", status, times=1)
+            proxy.cut_watches("policyautomations")
+            eventually(lambda: expired.hits)
+        eventually(lambda: not is_watching_replicas())
+
+
 def test_a_job_that_cannot_start_is_retried_with_backoff(sandbox, hub, namespace):
     with proxied(sandbox, "automation") as proxy:
         with proxy.failing("GET", f"configmaps/{namespace}", 403) as refused:

@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Set
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
@@ -64,6 +64,8 @@ class ReconcileDaemons:
         self._limit = asyncio.Semaphore(_CONCURRENT_RECONCILES)
         self._is_stopped = False
         # All by UID.
+        self._known: set[str] = set()
+        """The objects that have had a daemon, and are not known to be deleted."""
         self._daemons: dict[str, _Daemon] = {}
         self._failures: dict[str, int] = {}
         self._crashing: dict[str, Key] = {}
@@ -84,6 +86,11 @@ class ReconcileDaemons:
         """Has an object reconciled again."""
         if daemon := self._daemons.get(uid):
             daemon.changed.set()
+
+    def keep_only(self, uids: Set[str]) -> None:
+        """Takes in a list of all objects. kopf does not report those that were deleted while its watch was down."""
+        for uid in self._known - uids:
+            self._deleted(uid)
 
     def warnings(self) -> list[str]:
         """A line for /readyz, if the last reconcile of some object ended in an unexpected error."""
@@ -108,8 +115,6 @@ class ReconcileDaemons:
             return
         # With no finalizer, kopf does not stop the daemon of a deleted object.
         memo["is_deleted"] = True
-        if "work" in memo:
-            memo["work"].cancel()
         self._loop.call_soon_threadsafe(self._deleted, uid)
 
     async def _on_daemon(self, **kwargs: Any) -> None:
@@ -117,11 +122,13 @@ class ReconcileDaemons:
         if "is_deleted" in memo:
             return
         work = self._keep_reconciled(Key(kwargs["namespace"], kwargs["name"]), kwargs["uid"])
-        memo["work"] = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
         with suppress(asyncio.CancelledError):  # Every daemon ends this way, and kopf would warn of it.
-            await memo["work"]
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
 
     def _deleted(self, uid: str) -> None:
+        if daemon := self._daemons.get(uid):
+            daemon.task.cancel()  # On this loop, so that a reconcile cannot take up again what is forgotten here.
+        self._known.discard(uid)
         self._failures.pop(uid, None)
         self._crashing.pop(uid, None)
         self._forget(uid)
@@ -130,6 +137,7 @@ class ReconcileDaemons:
         task = asyncio.current_task()
         assert task
         daemon = self._daemons[uid] = _Daemon(task)
+        self._known.add(uid)
         try:
             while not self._is_stopped:
                 daemon.changed.set()  # It counts as queued while it waits for its turn.

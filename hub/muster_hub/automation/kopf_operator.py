@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from types import SimpleNamespace
 from typing import Any
 
@@ -37,8 +37,14 @@ class KopfOperator:
     """
 
     def __init__(
-        self, client: Client, resources: Sequence[Resource], register: Callable[[kopf.OperatorRegistry], None]
+        self,
+        client: Client,
+        resources: Sequence[Resource],
+        register: Callable[[kopf.OperatorRegistry], None],
+        on_list: Callable[[Set[str]], None],
     ) -> None:
+        """`on_list` gets the UIDs in each list that kopf makes."""
+        self._on_list = on_list
         self._client = client
         self._resources = resources
         self._register = register
@@ -125,6 +131,9 @@ class KopfOperator:
             await asyncio.Event().wait()  # Until kopf is stopped. Given the error, it would only log a traceback.
         if response.ok and "watch" in request.url.query:
             self._watch_opened_at[request.url.name] = time.monotonic()
+        elif response.ok and any(request.url.name == resource.plural for resource in self._resources):
+            uids = {item["metadata"]["uid"] for item in (await response.json())["items"]}
+            self._loop.call_soon_threadsafe(self._on_list, uids)
         return response
 
 

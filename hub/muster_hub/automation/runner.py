@@ -95,7 +95,7 @@ class Runner:
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _cancel_runs_of_deleted_jobs(self) -> None:
-        """kopf does not report a deletion that happened while its watch was down."""
+        """Stops the playbooks of deleted jobs even while kopf's watch is down."""
         while True:
             await asyncio.sleep(_DELETION_CHECK_SECONDS)
             for uid, run in list(self._runs.items()):
