@@ -1,11 +1,13 @@
-"""Each label of a ManagedCluster has the same owner after `muster backup` and `muster restore`."""
+"""What `muster backup` and `muster restore` make of the labels of clusters and of their namespaces."""
+
+import json
 
 import pytest
 
 from e2e.harness import eventually, own_fleet, run_muster
 from e2e.harness.configuration import manifest
 from muster_common.api import claim, membership
-from testing.manifests import CLUSTER_GROUP
+from testing.manifests import CLUSTER_GROUP, policy
 
 pytestmark = pytest.mark.own_sandbox
 
@@ -22,6 +24,12 @@ def in_git(name, /, **labels):
     cluster = manifest(f"{CLUSTER_GROUP}/v1", "ManagedCluster", name, spec={"hubAcceptsClient": True})
     cluster["metadata"]["labels"] = labels
     return cluster
+
+
+def test_a_cluster_that_is_named_like_a_policy_namespace_takes_no_policy_out_of_the_backup(hub):
+    hub.apply(manifest("v1", "Namespace", "taken"), policy("p", "taken"), in_git("taken"))
+    saved = json.loads(run_muster("backup", "--kubeconfig", hub.kubeconfig).stdout)["content"]["objects"]
+    assert [obj["metadata"]["namespace"] for obj in saved if obj["kind"] == "Policy"] == ["taken"]
 
 
 @pytest.mark.parametrize("name", ["alone", "after-git"])

@@ -91,7 +91,7 @@ async def collect(client: Client, more_namespaces: Collection[str], progress: Pr
     all_namespaces = await client.list(NAMESPACES)
     for namespace in all_namespaces:
         name = key_of(namespace).name
-        if name in used or (name in clusters and labels_of(namespace).get(names.MANAGED_CLUSTER) == name):
+        if name in used or (name in clusters and _is_for_its_cluster(namespace)):
             objects.append(namespace)
     objects += filter(is_for_a_playbook, await client.list(CONFIG_MAPS, hub.namespace))
 
@@ -103,10 +103,11 @@ async def collect(client: Client, more_namespaces: Collection[str], progress: Pr
 
 
 def to_save(objects: Collection[Object], namespaces: Iterable[Object]) -> list[Object]:
-    """The objects that belong in a backup, each once. A namespace may have gone since its objects were listed."""
+    """The objects that belong in a backup, each once. A namespace or an owner may have gone between the lists."""
     active = {"", *(key_of(namespace).name for namespace in namespaces if not _is_left_behind(namespace))}
     wanted = {ObjectId.of(obj): obj for obj in objects if not _is_left_behind(obj)}
     gone = {ObjectId.of(obj) for obj in objects} - wanted.keys()
+    gone |= {parent for obj in objects if (parent := parent_of(obj)) and _is_owned_by(obj, parent)} - wanted.keys()
     return [obj for obj in wanted.values() if key_of(obj).namespace in active and parent_of(obj) not in gone]
 
 
@@ -119,9 +120,21 @@ async def _policies_and_clusters(client: Client) -> list[Object]:
     others = [obj for kind in (*_IN_POLICY_NAMESPACES, *_OTHER_KINDS) for obj in await client.list(kind.resource)]
     clusters = [obj for obj in others if obj["kind"] == ManagedCluster.resource.kind]
     members = {key_of(obj).name for obj in clusters if obj.get("spec", {}).get("hubAcceptsClient")}
+    # A cluster that is named like a policy namespace does not get that namespace.
+    labelled = await client.list(NAMESPACES, labels=names.MANAGED_CLUSTER)
+    members &= {key_of(namespace).name for namespace in labelled if _is_for_its_cluster(namespace)}
     roots = [root for root in roots if key_of(root).namespace not in members]  # Those are replicas, label or not.
     root_ids = set(map(ObjectId.of, roots))
     return [*roots, *(revision for revision in revisions if parent_of(revision) in root_ids), *others]
+
+
+def _is_owned_by(obj: Object, owner: ObjectId) -> bool:
+    references = obj["metadata"].get("ownerReferences", ())
+    return any((each["kind"], each["name"]) == (owner.kind, owner.key.name) for each in references)
+
+
+def _is_for_its_cluster(namespace: Object) -> bool:
+    return labels_of(namespace).get(names.MANAGED_CLUSTER) == key_of(namespace).name
 
 
 def _template_accounts(objects: Iterable[Object]) -> set[Key]:
