@@ -52,7 +52,7 @@ class _Overdue:
         if not self._stays_idle(any(since <= now for since in times)) and now <= self.ends_by:
             return False
         if not times:
-            return True
+            return self.idle_checks >= _IDLE_CHECKS
         last_due = min(max(now, *times), now + OVERDUE_SECONDS)
         self.idle_checks, self.awaited_until = 0, last_due + _FOLLOW_UP_SECONDS
         return False
@@ -84,8 +84,10 @@ class Backlog:
         """Takes in the work that is unfinished now."""
         ends_by = now + OVERDUE_SECONDS + _CHECK_SECONDS
         if self._was_paused(now):
-            before = self._overdue.get(EVERYTHING, _Overdue(self._starting, ends_by))
-            self._overdue[EVERYTHING] = _Overdue(before.cause, before.ends_by if now < before.ends_by else ends_by)
+            before, pause = self._overdue.get(EVERYTHING), now - self._checked_at
+            # Short pauses only stop the clock, or a process that stalls now and then would never catch up.
+            resumed_ends_by = before.ends_by + pause if before and pause < OVERDUE_SECONDS else ends_by
+            self._overdue[EVERYTHING] = _Overdue(before.cause if before else self._starting, resumed_ends_by)
         self._checked_at = now
         by_name: defaultdict[str, list[Unfinished]] = defaultdict(list)
         for work in unfinished:

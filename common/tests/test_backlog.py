@@ -45,6 +45,7 @@ CASES = {
     ),
     "steady change is no backlog": ([("a", second, second + 1) for second in range(90)], {0: STARTING, 27: {}}),
     "a slow start waits for the work in hand": ([("a", 0, 19), ("b", 19, 30)], {0: STARTING, 31: {}}),
+    "even between two queues": ([("a", 0, 15), ("a", 15, 23), ("a", 24, 30)], {0: STARTING, 31: {}}),
     "a policy that fails from the start is never vouched for": ([("a", 0, 90)], {0: STARTING, 25: {"a": "cause 0"}}),
     "nor is a watch that never lists": ([(EVERYTHING, 0, 90)], {0: STARTING, 20: "cause 0"}),
 }
@@ -85,11 +86,22 @@ def test_a_process_that_was_paused_must_catch_up_again():
     assert backlog.unverified(300).starting
 
 
-def test_a_pause_does_not_use_up_the_time_to_catch_up():
+PAUSES = {  # The seconds at which a process that is never idle checks, and the first at which it vouches.
+    "a long pause begins the wait anew": ([*range(20), *range(60, 100)], 87),
+    "a short one does not count towards it": ([0, *range(19, 60)], 46),
+    "nor do many prolong it for ever": ([second for second in range(100) if second % 25 < 20], 33),
+}
+
+
+@pytest.mark.parametrize(("checks", "vouches_at"), PAUSES.values(), ids=list(PAUSES))
+def test_a_pause_does_not_use_up_the_time_to_catch_up(checks, vouches_at):
     backlog = Backlog("it")
-    for now in (0, *range(60, 70)):
+
+    def vouches(now):
         backlog.check([Unfinished("a", now, "busy")], now)
-        assert backlog.unverified(now).starting
+        return backlog.unverified(now) is None
+
+    assert next(filter(vouches, checks), None) == vouches_at
 
 
 @pytest.mark.parametrize("unverified", [None, Unverified(all="why"), Unverified(named={"a.b": "é"})])

@@ -20,8 +20,10 @@ def status(size=1000, first="a", **fields):
     return PolicyStatus(status=entries, **{"rollout": ROLLOUT} | fields)
 
 
-def wait(throttle, key, old, new, after=0, is_worse=False):
-    due = throttle.defer_until(key, old, new, NOW + timedelta(seconds=after), any_cluster_got_worse=is_worse)
+def wait(throttle, key, old, new, after=0, is_worse=False, is_retry=False):
+    due = throttle.defer_until(
+        key, old, new, NOW + timedelta(seconds=after), any_cluster_got_worse=is_worse, is_retry=is_retry
+    )
     return due and (due - NOW).total_seconds()
 
 
@@ -89,8 +91,15 @@ def test_the_progress_of_a_delivery_is_not_worth_a_write_until_a_count_changes()
     throttle, old = StatusThrottle(), status(**delivering)
     wait(throttle, P, PolicyStatus(), old)
     assert wait(throttle, P, old, status(first="c", **delivering)) == 30
+    assert wait(throttle, P, old, status(first="c", **delivering), is_retry=True) == 2
     violated = summarise({"NonCompliant": ["c"]}, excluded=0)
     assert wait(throttle, P, old, status(first="c", summary=violated, **delivering)) == 2
+
+
+def test_a_failed_write_is_tried_again_before_it_is_overdue():
+    throttle, old, new = StatusThrottle(), status(20_000), status(20_000, first="c")
+    wait(throttle, P, PolicyStatus(), old)
+    assert [wait(throttle, P, old, new, is_retry=is_retry) for is_retry in (False, True)] == [30, 5]
 
 
 def test_a_cluster_that_gets_worse_is_urgent():

@@ -135,13 +135,14 @@ class StatusController:
                 last_seen=self._last_seen,
                 decision=decision,
             )
+        is_retry = self._roots.has_failed(key)
         write_at = self._throttle.defer_until(
-            key, root.status, status, now, any_cluster_got_worse=builder.any_cluster_got_worse
+            key, root.status, status, now, any_cluster_got_worse=builder.any_cluster_got_worse, is_retry=is_retry
         )
         if write_at is None:
             await self._write_root(root, status)
             await self._rollouts.delete_unused_revisions(key)
-        elif builder.any_cluster_got_worse or self._roots.has_failed(key):
+        elif builder.any_cluster_got_worse or is_retry:
             self._roots.postpone(key, seconds=(write_at - now).total_seconds())
         return min(filter(None, (write_at, decision.recheck_at)), default=None)
 

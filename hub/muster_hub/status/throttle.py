@@ -16,6 +16,7 @@ _DETAIL_WRITE_RATE = 500  # Shared by all roots of which only details change.
 _MIN_RECONCILE_DELAY = 0.05
 _DEFERRED_RECONCILE_DELAY = 0.5  # While a root's write is deferred, it is checked this often for an urgent change.
 _MAX_WRITE_DELAY = 30
+_MAX_RETRY_DELAY = 5  # So that one failed write does not leave the status overdue.
 
 
 class StatusThrottle:
@@ -42,7 +43,14 @@ class StatusThrottle:
         return _MIN_RECONCILE_DELAY + clusters / _SET_RECONCILE_RATE
 
     def defer_until(
-        self, key: Key, old: PolicyStatus, new: PolicyStatus, now: datetime, *, any_cluster_got_worse: bool
+        self,
+        key: Key,
+        old: PolicyStatus,
+        new: PolicyStatus,
+        now: datetime,
+        *,
+        any_cluster_got_worse: bool,
+        is_retry: bool,
     ) -> datetime | None:
         """When a root's new status may be written. None means now, and the write is then counted as made."""
         self._deferred.discard(key)
@@ -53,8 +61,10 @@ class StatusThrottle:
             seconds = len(new.status) / _URGENT_WRITE_RATE
         else:
             seconds = self._detail_interval(key, len(new.status), now)
+            if is_retry:
+                seconds = min(seconds, _MAX_RETRY_DELAY)
             # The end of a delivery changes a condition, which is urgent. Until then, each write slows the delivery.
-            if not any(condition.reason == DELIVERING for condition in new.conditions):
+            elif not any(condition.reason == DELIVERING for condition in new.conditions):
                 seconds = min(seconds, _MAX_WRITE_DELAY)
             elif old.summary == new.summary:
                 seconds = max(seconds, _MAX_WRITE_DELAY)
