@@ -178,5 +178,5 @@ class ReconcileDaemons:
         stored = await self._client.get(self._resource, key)
         if stored and stored["metadata"]["uid"] == uid and "deletionTimestamp" not in stored["metadata"]:
             return await self._reconcile(stored)
-        self._forget(uid)
+        self._deleted(uid)  # This also ends the daemon.
         return None

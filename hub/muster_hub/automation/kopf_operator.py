@@ -100,6 +100,7 @@ class KopfOperator:
         # By default kopf annotates an object whose daemon takes a moment to stop.
         settings.persistence.progress_storage = kopf.MultiProgressStorage([])
         settings.watching.server_timeout = _WATCH_SECONDS
+        settings.watching.chunk_size = None  # `on_list` takes each answer for a whole list.
         kopf.on.login(registry=registry)(self._login)
         self._register(registry)
         await kopf.operator(
