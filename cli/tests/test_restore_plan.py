@@ -81,6 +81,12 @@ def test_a_namespace_that_is_in_the_way_stops_the_restore_before_it_writes(metad
         plan([saved], by_id([obj("Namespace", "east", "", **metadata)]))
 
 
+def test_a_policy_namespace_is_not_restored_into_a_clusters():
+    live = obj("Namespace", "east", "", labels={names.MANAGED_CLUSTER: "east"})
+    with pytest.raises(MusterError, match="now belongs to the cluster"):
+        plan([obj("Namespace", "east", "")], by_id([live]))
+
+
 def test_only_playbooks_follow_muster_to_another_namespace():
     objects = [obj("ConfigMap", "play", labels={"muster.dev/playbook": "true"}), obj("ConfigMap"), obj("Policy")]
     moved = objects_for(Backup("", HubIdentity("", "", "ns"), objects, []), "new")

@@ -26,10 +26,12 @@ def in_git(name, /, **labels):
     return cluster
 
 
-def test_a_cluster_that_is_named_like_a_policy_namespace_takes_no_policy_out_of_the_backup(hub):
-    hub.apply(manifest("v1", "Namespace", "taken"), policy("p", "taken"), in_git("taken"))
+def test_a_root_policy_is_saved_though_a_cluster_is_named_like_its_namespace(hub):
+    hub.apply(manifest("v1", "Namespace", "taken"), policy("p", "taken"), in_git("taken"), in_git("joined"))
+    eventually(lambda: hub.get("Namespace", "joined"))
+    hub.apply(policy("p", "joined"))
     saved = json.loads(run_muster("backup", "--kubeconfig", hub.kubeconfig).stdout)["content"]["objects"]
-    assert [obj["metadata"]["namespace"] for obj in saved if obj["kind"] == "Policy"] == ["taken"]
+    assert [obj["metadata"]["namespace"] for obj in saved if obj["kind"] == "Policy"] == ["joined", "taken"]
 
 
 @pytest.mark.parametrize("name", ["alone", "after-git"])

@@ -46,6 +46,7 @@ from muster_common.objects import (
     labels_of,
 )
 from muster_common.text import some_of
+from muster_hub.fleet.replica import is_replica
 
 _IN_POLICY_NAMESPACES = (PolicySet, PlacementBinding, PolicyAutomation, Placement, PlacementRule)
 _MAKE_A_POLICY_NAMESPACE = {kind.resource.kind for kind in (*_IN_POLICY_NAMESPACES, Policy, ManagedClusterSetBinding)}
@@ -91,7 +92,7 @@ async def collect(client: Client, more_namespaces: Collection[str], progress: Pr
     all_namespaces = await client.list(NAMESPACES)
     for namespace in all_namespaces:
         name = key_of(namespace).name
-        if name in used or (name in clusters and _is_for_its_cluster(namespace)):
+        if name in used or (name in clusters and labels_of(namespace).get(names.MANAGED_CLUSTER) == name):
             objects.append(namespace)
     objects += filter(is_for_a_playbook, await client.list(CONFIG_MAPS, hub.namespace))
 
@@ -118,12 +119,7 @@ async def _policies_and_clusters(client: Client) -> list[Object]:
     revisions += await client.list(StoredRevision.resource, labels=names.REVISION_OF)
     revisions += await client.list(StoredRevision.resource, labels=names.HISTORY_OF)
     others = [obj for kind in (*_IN_POLICY_NAMESPACES, *_OTHER_KINDS) for obj in await client.list(kind.resource)]
-    clusters = [obj for obj in others if obj["kind"] == ManagedCluster.resource.kind]
-    members = {key_of(obj).name for obj in clusters if obj.get("spec", {}).get("hubAcceptsClient")}
-    # A cluster that is named like a policy namespace does not get that namespace.
-    labelled = await client.list(NAMESPACES, labels=names.MANAGED_CLUSTER)
-    members &= {key_of(namespace).name for namespace in labelled if _is_for_its_cluster(namespace)}
-    roots = [root for root in roots if key_of(root).namespace not in members]  # Those are replicas, label or not.
+    roots = [root for root in roots if not is_replica(root)]  # One may have lost its label.
     root_ids = set(map(ObjectId.of, roots))
     return [*roots, *(revision for revision in revisions if parent_of(revision) in root_ids), *others]
 
@@ -131,10 +127,6 @@ async def _policies_and_clusters(client: Client) -> list[Object]:
 def _is_owned_by(obj: Object, owner: ObjectId) -> bool:
     references = obj["metadata"].get("ownerReferences", ())
     return any((each["kind"], each["name"]) == (owner.kind, owner.key.name) for each in references)
-
-
-def _is_for_its_cluster(namespace: Object) -> bool:
-    return labels_of(namespace).get(names.MANAGED_CLUSTER) == key_of(namespace).name
 
 
 def _template_accounts(objects: Iterable[Object]) -> set[Key]:

@@ -124,8 +124,17 @@ def _check_is_not_in_the_way(saved: Object, live: Object | None) -> None:
     id_ = ObjectId.of(saved)
     if "deletionTimestamp" in live["metadata"]:
         raise MusterError(f"{id_} is being deleted on the hub; wait until it is gone")
-    is_for_a_cluster = id_.kind == "Namespace" and labels_of(saved).get(names.MANAGED_CLUSTER) == id_.key.name
-    if is_for_a_cluster and labels_of(live).get(names.MANAGED_CLUSTER) != id_.key.name:
+    if id_.kind != "Namespace":
+        return
+    was_for_cluster, is_for_cluster = (
+        labels_of(obj).get(names.MANAGED_CLUSTER) == id_.key.name for obj in (saved, live)
+    )
+    if is_for_cluster and not was_for_cluster:
+        raise MusterError(
+            f"the namespace {id_.key} now belongs to the cluster of that name, and would be deleted with it; "
+            f"delete the ManagedCluster {id_.key} first"
+        )
+    if was_for_cluster and not is_for_cluster:
         raise MusterError(
             f"the namespace {id_.key} exists, but not for the cluster of that name; "
             f"if the cluster may have it, label it {names.MANAGED_CLUSTER}={id_.key}"
