@@ -72,7 +72,8 @@ def test_the_fleet_converges_and_keeps_its_promises(proxied, run_log, sizes, fir
         first_watches.update(run.baseline_watches)
 
     def nothing_of_the_run_is_held():
-        assert not (opened := proxied.watches() - first_watches), list(opened)
+        watches = proxied.watches()
+        assert not {each: f"{first_watches[each]} before, {watches[each]} now" for each in watches - first_watches}
         assert not [line for line in proxied.exported(spared) if run.namespace in line]
 
     assert_eventually(nothing_of_the_run_is_held)

@@ -25,6 +25,9 @@ def misspelt_subject(route, manifests):
 def misspelt_set_member(route, manifests):
     spec = manifests["PolicySet", route.policy_set]["spec"]
     spec["policies"] = [f"{name}x" if name == route.policy else name for name in spec["policies"]]
+    for exclusion in spec["exclusions"]:  # The hub refuses one for a policy that is not a member.
+        if exclusion["policyName"] == route.policy:
+            exclusion["policyName"] += "x"
 
 
 def misspelt_cluster_set(route, manifests):

@@ -102,7 +102,7 @@ class FaultProxy:
 
     @property
     def open_watches(self):
-        return list(self._watches.values())
+        return [request for transport, request in list(self._watches.items()) if not transport.is_closing()]
 
     def fail(self, method, path, status, *, times=None, retry_after=None, chance=1, late=False):
         """Answer matching requests with `status`, `times` times or until `heal`. The result counts its `hits`.
@@ -199,7 +199,7 @@ class FaultProxy:
             if late_fault:
                 return _refusal(request, late_fault)
             response = web.StreamResponse(status=answer.status, headers=_end_to_end(answer.headers))
-            if request.is_watch:
+            if request.is_watch and incoming.transport:  # It is None once the client has gone.
                 self._watches[incoming.transport] = request
             await response.prepare(incoming)
             async for chunk in answer.content.iter_any():
