@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Set
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,9 +28,9 @@ log = structlog.get_logger()
 
 
 class KopfOperator:
-    """One kopf operator, which watches `resources` with the handlers that `register` adds.
+    """One kopf operator, which watches `resource` with the handlers that `register` adds.
 
-    It is started again when one of its watches has stopped, which kopf does not do itself. It gets a thread and a loop
+    It is started again when its watch has stopped, which kopf does not do itself. It gets a thread and a loop
     of its own, because kopf cancels every task of its loop when it stops.
 
     Handlers get only the metadata of an object, because kopf stops for good on one that is nested too deep for it.
@@ -39,22 +39,21 @@ class KopfOperator:
     def __init__(
         self,
         client: Client,
-        resources: Sequence[Resource],
+        resource: Resource,
         register: Callable[[kopf.OperatorRegistry], None],
         on_list: Callable[[Set[str]], None],
     ) -> None:
         """`on_list` gets the UIDs in each list that kopf makes."""
         self._on_list = on_list
         self._client = client
-        self._resources = resources
+        self._resource = resource
         self._register = register
         self._loop = asyncio.get_running_loop()
         self._failure: str | None = None
-        self._watch_opened_at: dict[str, float] = {}
+        self._watch_opened_at: float | None = None
 
     def why_not_ready(self) -> str | None:
-        waiting = [str(resource) for resource in self._resources if resource.plural not in self._watch_opened_at]
-        return self._failure or (f"not watching {', '.join(waiting)} yet" if waiting else None)
+        return self._failure or (f"not watching {self._resource} yet" if self._watch_opened_at is None else None)
 
     async def run(self) -> None:
         logging.getLogger("kopf._core.reactor.running").setLevel(logging.ERROR)  # It warns that it is on a thread.
@@ -71,23 +70,21 @@ class KopfOperator:
             await asyncio.sleep(_RESTART_SECONDS)
 
     async def _why_cannot_list(self) -> str | None:
-        for resource in self._resources:
-            try:
-                await self._client.current_version(resource)
-            except KubeError as error:
-                return f"cannot follow {resource}: {error}"
+        try:
+            await self._client.current_version(self._resource)
+        except KubeError as error:
+            return f"cannot follow {self._resource}: {error}"
         return None
 
     async def _run_until_failure(self) -> None:
-        self._watch_opened_at.clear()
+        self._watch_opened_at = None
         stop, started = threading.Event(), time.monotonic()
         running = self._loop.run_in_executor(None, asyncio.run, self._operate(stop))
         try:
             while not self._failure and not running.done():
                 await asyncio.wait([running], timeout=0.5)
-                for resource in self._resources:
-                    if time.monotonic() > self._watch_opened_at.get(resource.plural, started) + _STALE_SECONDS:
-                        self._failure = f"the watch on {resource} has stopped"
+                if time.monotonic() > (self._watch_opened_at or started) + _STALE_SECONDS:
+                    self._failure = f"the watch on {self._resource} has stopped"
         finally:
             stop.set()
         await asyncio.wait([running])
@@ -130,9 +127,11 @@ class KopfOperator:
             self._failure = f"{credentials.server} answered {response.status} to {request.url.path}"
             response.close()
             await asyncio.Event().wait()  # Until kopf is stopped. Given the error, it would only log a traceback.
-        if response.ok and "watch" in request.url.query:
-            self._watch_opened_at[request.url.name] = time.monotonic()
-        elif response.ok and any(request.url.name == resource.plural for resource in self._resources):
+        if not response.ok or request.url.name != self._resource.plural:
+            return response
+        if "watch" in request.url.query:
+            self._watch_opened_at = time.monotonic()
+        else:
             uids = {item["metadata"]["uid"] for item in (await response.json())["items"]}
             self._loop.call_soon_threadsafe(self._on_list, uids)
         return response
