@@ -107,8 +107,8 @@ def to_save(objects: Collection[Object], namespaces: Iterable[Object]) -> list[O
     """The objects that belong in a backup, each once. A namespace or an owner may have gone between the lists."""
     active = {"", *(key_of(namespace).name for namespace in namespaces if not _is_left_behind(namespace))}
     wanted = {ObjectId.of(obj): obj for obj in objects if not _is_left_behind(obj)}
-    gone = {ObjectId.of(obj) for obj in objects} - wanted.keys()
-    gone |= {parent for obj in objects if (parent := parent_of(obj)) and _is_owned_by(obj, parent)} - wanted.keys()
+    owners = {parent for obj in objects if (parent := parent_of(obj)) and _is_owned_by(obj, parent)}
+    gone = {*map(ObjectId.of, objects), *owners} - wanted.keys()
     return [obj for obj in wanted.values() if key_of(obj).namespace in active and parent_of(obj) not in gone]
 
 
