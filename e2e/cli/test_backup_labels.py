@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from e2e.harness import eventually, own_fleet, run_muster
+from e2e.harness import FaultProxy, eventually, own_fleet, run_muster
 from e2e.harness.configuration import manifest
 from muster_common.api import claim, membership
 from testing.manifests import CLUSTER_GROUP, policy
@@ -32,6 +32,22 @@ def test_a_root_policy_is_saved_though_a_cluster_is_named_like_its_namespace(hub
     hub.apply(policy("p", "joined"))
     saved = json.loads(run_muster("backup", "--kubeconfig", hub.kubeconfig).stdout)["content"]["objects"]
     assert [obj["metadata"]["namespace"] for obj in saved if obj["kind"] == "Policy"] == ["joined", "taken"]
+
+
+def test_nothing_is_restored_into_a_namespace_that_a_cluster_gets_during_the_restore(hub):
+    hub.apply(manifest("v1", "Namespace", "late"), policy("p", "late"))
+    saved = run_muster("backup", "--kubeconfig", hub.kubeconfig).stdout
+    hub.delete("Namespace", "late")
+    eventually(lambda: hub.get("Namespace", "late") is None)
+    hub.apply(in_git("late"))
+    eventually(lambda: hub.get("Namespace", "late"))
+
+    with FaultProxy(hub.kubeconfig) as proxy, proxy.failing("GET", "/namespaces/late$", 404, times=1):
+        result = run_muster("restore", "--kubeconfig", proxy.kubeconfig, input=saved, exits=1)
+        assert proxy.seen("POST", r"/namespaces(\?|$)")
+    assert "pass --exclude Namespace/late" in result.stderr
+    run_muster("restore", "--kubeconfig", hub.kubeconfig, "--exclude", "Namespace/late", input=saved)
+    assert hub.get("Policy", "p", "late") is None
 
 
 @pytest.mark.parametrize("name", ["alone", "after-git"])

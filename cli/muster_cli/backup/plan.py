@@ -62,7 +62,6 @@ def plan(saved: Collection[Object], live: HubObjects, excluded: Collection[str] 
         if is_excluded and not (found and Progress.of(found)):
             actions[id_] = Action.EXCLUDE
         else:
-            _check_is_not_in_the_way(obj, found)
             actions[id_] = action_for(obj, found, has_no_history=has_no_history)
     for obj in saved:
         id_, parent = ObjectId.of(obj), parent_of(obj)
@@ -77,9 +76,10 @@ def plan(saved: Collection[Object], live: HubObjects, excluded: Collection[str] 
 
 
 def action_for(saved: Object, live: Object | None, *, has_no_history: bool) -> Action:
-    """The action for one object, leaving its parent aside."""
+    """The action for one object, leaving its parent aside. Raises if the hub's object is in the way."""
     if live is None:
         return Action.CREATE
+    _check_is_not_in_the_way(saved, live)
     if progress := Progress.of(live):
         return Action.CREATE if progress.created else Action.RESTORE_STATE
     if _brings_agent(saved, live) or (has_no_history and saved["kind"] in _WITH_STATE):
@@ -118,9 +118,7 @@ def _authored(obj: Object) -> Object:
     return content | {"labels": labels_of(obj), "annotations": annotations}
 
 
-def _check_is_not_in_the_way(saved: Object, live: Object | None) -> None:
-    if live is None:
-        return
+def _check_is_not_in_the_way(saved: Object, live: Object) -> None:
     id_ = ObjectId.of(saved)
     if "deletionTimestamp" in live["metadata"]:
         raise MusterError(f"{id_} is being deleted on the hub; wait until it is gone")
@@ -132,7 +130,7 @@ def _check_is_not_in_the_way(saved: Object, live: Object | None) -> None:
     if is_for_cluster and not was_for_cluster:
         raise MusterError(
             f"the namespace {id_.key} now belongs to the cluster of that name, and would be deleted with it; "
-            f"delete the ManagedCluster {id_.key} first"
+            f"pass --exclude {id_}, or, if the cluster may lose it, remove its label {names.MANAGED_CLUSTER}"
         )
     if was_for_cluster and not is_for_cluster:
         raise MusterError(
